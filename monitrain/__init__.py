@@ -1,0 +1,60 @@
+"""A trainer for graph-mode TensorFlow. Names load on first use, so importing this is free."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from monitrain import flags, hooks
+    from monitrain.cli import main
+    from monitrain.config import Config, WarmStart
+    from monitrain.diagnostics.runtime import runtime_info
+    from monitrain.engine.kernels import use_fast_kernels
+    from monitrain.errors import (
+        CheckpointError,
+        DivergedError,
+        FeedError,
+        MonitrainError,
+        UsageError,
+    )
+    from monitrain.feeds import FeedConflictError, FeedValueError, MissingFeedError
+    from monitrain.model import InOrder, Model
+    from monitrain.session import MonitoredTrainingSession
+    from monitrain.sweeps import sweep
+    from monitrain.trainer import Result, Trainer
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "CheckpointError": "errors",
+    "Config": "config",
+    "DivergedError": "errors",
+    "FeedConflictError": "feeds",
+    "FeedError": "errors",
+    "FeedValueError": "feeds",
+    "InOrder": "model",
+    "MissingFeedError": "feeds",
+    "Model": "model",
+    "MonitoredTrainingSession": "session",
+    "MonitrainError": "errors",
+    "Result": "trainer",
+    "Trainer": "trainer",
+    "UsageError": "errors",
+    "WarmStart": "config",
+    "main": "cli",
+    "runtime_info": "diagnostics.runtime",
+    "sweep": "sweeps",
+    "use_fast_kernels": "engine.kernels",
+}
+_SUBPACKAGES = ("flags", "hooks", "sklearn")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"monitrain.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"monitrain.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'monitrain' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_SUBPACKAGES])

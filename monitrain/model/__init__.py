@@ -1,0 +1,5 @@
+"""The description of a user's graph that the Trainer works from."""
+
+from monitrain.model.model import InOrder, Model
+
+__all__ = ["InOrder", "Model"]
