@@ -1,18 +1,36 @@
-"""Private parts of sessions: runs that are prepared once and called many times."""
+"""Private parts of sessions: prepared runs, the flush mode of their threads, function bodies."""
 
 import contextlib
+import ctypes
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
+from tensorflow.python.client import _pywrap_tf_session as c_library
 from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+
+from monitrain._tf.graph import function_def
 
 _run_callable = c_api.TF_SessionRunCallable
+
+# TensorFlow's own threads flush subnormal numbers to zero. A thread that runs ops inline must do
+# so too, or results differ and Adam's decaying moments slow some processors many times over.
+_library = ctypes.PyDLL(c_library.__file__)
+_start_flushing = getattr(_library, "_ZN3tsl4port19ScopedFlushDenormalC1Ev", None)
+_stop_flushing = getattr(_library, "_ZN3tsl4port31ScopedRestoreFlushDenormalStateD1Ev", None)
+_SavedMode = ctypes.c_char * 16
 
 
 def session_config(session: tf.compat.v1.Session) -> tf.compat.v1.ConfigProto:
     return session._config
+
+
+def function_body(op: tf.Operation, attr: str) -> Any:
+    """The function in `op`'s attribute, as a graph with `inputs` and `outputs`."""
+    with op.graph.as_default():
+        return function_def_to_graph(function_def(op.graph, op.get_attr(attr).name))
 
 
 class PreparedRun:
@@ -36,7 +54,9 @@ class PreparedRun:
             fetch=[tensor.name for tensor in tensors],
             target=[op.name for op in targets],
         )
-        if inline:
+        self._flush = None
+        if inline and _start_flushing and _stop_flushing:
+            self._flush = _start_flushing, _stop_flushing
             options.run_options.inter_op_thread_pool = -1
         buffer = c_api.TF_NewBufferFromString(options.SerializeToString())
         try:
@@ -50,10 +70,16 @@ class PreparedRun:
         session = self._session
         if session._closed:
             self._check_open()
+        flush, mode = self._flush, _SavedMode()
         try:
+            if flush:
+                flush[0](mode)
             return _run_callable(session._session, self._handle, values, None)
         except tf.errors.OpError as error:
             return session._do_call(_raise, error)  # Adds the op and where it was defined.
+        finally:
+            if flush:
+                flush[1](mode)
 
     def _check_open(self) -> None:
         if self._session._closed:
