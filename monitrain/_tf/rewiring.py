@@ -1,0 +1,165 @@
+"""Editing a graph that is already built: its edges, its functions and what its names mean."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import function_def_to_graph, ops, random_seed
+from tensorflow.python.ops import handle_data_util
+
+from monitrain._tf.graph import function_def
+
+LOOPS = frozenset({"While", "StatelessWhile"})
+_CALLS = LOOPS | {
+    *("If", "StatelessIf", "Case", "StatelessCase"),
+    *("PartitionedCall", "StatefulPartitionedCall"),
+}
+
+
+def is_call(op: tf.Operation) -> bool:
+    """Whether `op` runs functions as part of the step, which those of `tf.data` are not."""
+    return op.type in _CALLS or op.graph._is_function(op.type)
+
+
+def callees(graph: tf.Graph, node: Any) -> list[str]:
+    """The functions that a `NodeDef` runs as part of the step, in a stable order."""
+    if node.op in _CALLS:
+        return [function.name for function in _function_attrs(node)]
+    return [node.op] if graph._is_function(node.op) else []
+
+
+def rename_callees(node: Any, names: Sequence[str]) -> None:
+    """Make a `NodeDef` run other functions, given in the order of `callees`."""
+    if node.op not in _CALLS:
+        (node.op,) = names
+    for function, name in zip(_function_attrs(node), names, strict=False):
+        function.name = name
+
+
+def _function_attrs(node: Any) -> list[Any]:
+    attrs = (node.attr[name] for name in sorted(node.attr))
+    return [
+        function for attr in attrs for function in (attr.func, *attr.list.func) if function.name
+    ]
+
+
+def unused_function_name(graph: tf.Graph, base: str) -> str:
+    """A name that no function has, in `graph` or in the eager context."""
+    while graph._is_function(name := f"{base}_{ops.uid()}"):
+        pass
+    return name
+
+
+def set_input(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
+    op._update_input(index, tensor)
+
+
+def add_control_input(op: tf.Operation, before: tf.Operation) -> None:
+    op._add_control_input(before)
+
+
+def move_consumers(old: tf.Tensor, new: tf.Tensor, keep: Collection[tf.Operation] = ()) -> None:
+    """Make whatever reads `old` read `new`, except for the ops in `keep`."""
+    for user in dict.fromkeys(old.consumers()):
+        for index, tensor in enumerate(user.inputs):
+            if tensor is old and user not in keep:
+                set_input(user, index, new)
+
+
+def move_waiters(old: tf.Operation, new: tf.Operation) -> None:
+    """Make whatever has a control dependency on `old` wait for `new` instead."""
+    for user in old._control_outputs:
+        others = [op for op in user.control_inputs if op is not old]
+        user._remove_all_control_inputs()
+        user._add_control_inputs([*others, new])
+
+
+def aliases(graph: tf.Graph) -> dict[Any, Any]:
+    """A live mapping of tensors and ops to those that `graph.as_graph_element` gives for them.
+
+    Sessions resolve every feed and fetch with that method, by object or by name.
+    """
+    if not hasattr(graph, "_monitrain_aliases"):
+        mapping = graph._monitrain_aliases = {}
+        resolve = graph.as_graph_element
+
+        def as_graph_element(*args: Any, **kwargs: Any) -> Any:
+            element = resolve(*args, **kwargs)
+            return mapping.get(element, element)
+
+        graph.as_graph_element = as_graph_element
+    return graph._monitrain_aliases
+
+
+@contextlib.contextmanager
+def unchecked(inside: Sequence[tf.Operation]) -> Iterator[None]:
+    """Let new ops depend on these as they are, even if those sit in a v1 cond or loop."""
+    contexts = [op._get_control_flow_context() for op in inside]
+    for op in inside:
+        op._set_control_flow_context(None)
+    try:
+        yield
+    finally:
+        for op, context in zip(inside, contexts, strict=True):
+            op._set_control_flow_context(context)
+
+
+def take_place(old: tf.Operation, outputs: Sequence[tf.Tensor]) -> None:
+    """Give `outputs` what Python knows of `old`'s: shapes, handle data, v1 control flow."""
+    for before, after in zip(old.outputs, outputs, strict=False):
+        after.set_shape(before.shape)
+        handle_data_util.copy_handle_data(before, after)
+        after.op._set_control_flow_context(old._get_control_flow_context())
+
+
+def add_node(graph: tf.Graph, node: Any, inputs: Sequence[tf.Tensor]) -> tf.Operation:
+    """Add an op like the `NodeDef`, under a name of its own."""
+    with graph.device(node.device):
+        return graph._create_op_internal(node.op, inputs, name=node.name, attrs=dict(node.attr))
+
+
+def open_function(graph: tf.Graph, name: str) -> Any:
+    """A copy to edit of one of `graph`'s functions: a graph with `inputs` and `outputs`."""
+    definition = type(function_def(graph, name))()
+    definition.CopyFrom(function_def(graph, name))
+    with graph.as_default():
+        body = function_def_to_graph.function_def_to_graph(definition, propagate_device_spec=True)
+    pending = list(definition.node_def)  # The copy needs the functions it uses, at any depth.
+    for node in pending:
+        for used in [node.op, *(function.name for function in _function_attrs(node))]:
+            if graph._is_function(used) and not body._is_function(used):
+                body._add_function(graph._get_function(used))
+                pending += function_def(graph, used).node_def
+    return body
+
+
+def close_function(
+    graph: tf.Graph, body: Any, name: str, without: Collection[tf.Operation] = ()
+) -> None:
+    """Add `body`, from `open_function`, to `graph` as the function `name`, less some dead ops."""
+    attrs = dict(function_def(graph, body.name).attr)
+    attrs.pop("_input_shapes", None)
+    library = tf.compat.v1.GraphDef()
+    definition = library.library.function.add()
+    definition.CopyFrom(atomic_function.from_func_graph(name, body, attrs).definition)
+    dead = {op.name for op in without}
+    nodes = [node for node in definition.node_def if node.name not in dead]
+    del definition.node_def[:]
+    definition.node_def.extend(nodes)
+    for function in body._functions.values():
+        graph._add_function(function)
+    with graph.as_default():
+        tf.import_graph_def(library, name="")
+
+
+def traced_graph(graph: tf.Graph, name: str) -> tf.Graph | None:
+    """The graph in which Python built a function, whose ops know their source lines."""
+    function = graph._get_function(name)
+    return getattr(function, "_cached_graph", None)
+
+
+def automatic_seeds(graph: tf.Graph | None) -> range:
+    """The op-level seeds that TensorFlow chose in `graph`, for ops that were given none."""
+    return range(0 if graph is None else random_seed._graph_to_seed_dict.get(graph, 0))
