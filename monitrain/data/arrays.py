@@ -1,0 +1,168 @@
+"""Batches cut from whole arrays, in an order that depends only on the seed and the epoch."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from monitrain.data.batches import Batch, label, spec_of
+from monitrain.data.columns import as_columns, count_classes, label_key, take, take_into
+from monitrain.data.source import Plan, Source, logger
+from monitrain.errors import UsageError
+
+
+class _Run(NamedTuple):
+    """Consecutive batches of one size in one epoch. `size` counts the rows of all workers."""
+
+    epoch: int
+    offset: int
+    batches: int
+    size: int
+
+
+class ArraySource(Source):
+    """The position is an epoch and a number of examples, so it survives a new batch size."""
+
+    kind = "arrays"
+    arrays: dict[Any, Any]
+
+    def __init__(self, data: Any, plan: Plan, *, batch_size: int, seed: int | None) -> None:
+        super().__init__(plan)
+        self.arrays = as_columns(data, plan.role)
+        self._length: int = next(iter(self.arrays.values())).shape[0]
+        if self._length < plan.workers:
+            raise UsageError(
+                f"The {plan.role} has {self._length} examples, too few for {plan.workers} workers."
+            )
+        self._size = batch_size * plan.workers
+        self._seed = seed
+        self._epoch = self._offset = 0
+        # Looking ahead crosses into the next epoch before this one is consumed.
+        self._order = functools.lru_cache(maxsize=2)(functools.partial(_order, self._length, seed))
+
+    def peek(self, n: int) -> list[Batch]:
+        return [
+            {key: take(column, rows) for key, column in self.arrays.items()}
+            for run in self._runs(n)
+            for rows in self._rows(run)
+        ]
+
+    def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:
+        def fits(rows: np.ndarray) -> bool:
+            return all(
+                key in self.arrays and out.shape[1:] == (rows.shape[1], *self.arrays[key].shape[1:])
+                for key, out in buffers.items()
+            )
+
+        filled = 0
+        for run in self._runs(min([n, *map(len, buffers.values())])):
+            rows = self._rows(run)
+            if not fits(rows):
+                break
+            written = run.batches
+            for key, out in buffers.items():
+                part = out[filled : filled + run.batches]
+                written = min(written, take_into(part, self.arrays[key], rows))
+            filled += written
+            if written < run.batches:
+                break
+        return filled
+
+    def advance(self, n: int) -> None:
+        for run in self._runs(n):
+            self._epoch, self._offset = self._settled(
+                run.epoch, run.offset + run.batches * run.size
+            )
+            self.consumed += run.batches
+
+    @property
+    def epoch(self) -> float:
+        return self._epoch + self._offset / self._length
+
+    @property
+    def total_batches(self) -> int | None:
+        if self._plan.epochs is None:
+            return None
+        if self.finished_epochs:
+            return self.consumed
+        later_epochs = self._plan.epochs - self._epoch - 1
+        return (
+            self.consumed + self._batches_from(self._offset) + later_epochs * self._batches_from(0)
+        )
+
+    @property
+    def finished_epochs(self) -> bool:
+        return not self._plan.allows(self._epoch)
+
+    def facts(self) -> dict[str, Any]:
+        facts, key = super().facts(), label_key(self.arrays)
+        if key is not None:
+            title = f"column {label(key)!r} of the {self._plan.role}"
+            facts["num_classes"] = functools.partial(count_classes, self.arrays[key], title)
+        return facts
+
+    def close(self) -> None:
+        self._order.cache_clear()
+
+    def _specs(self) -> dict[Any, Any]:
+        return {key: spec_of(column) for key, column in self.arrays.items()}
+
+    def _state(self) -> dict[str, Any]:
+        layout = {"length": self._length, "batch_size": self._size, "seed": self._seed}
+        return {"epoch": self._epoch, "offset": self._offset, **layout}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        role, epoch, offset = self._plan.role, state["epoch"], state["offset"]
+        if state["length"] != self._length:
+            logger.warning(
+                f"The {role} had {state['length']} examples and now has {self._length}, "
+                f"so it goes on from the start of epoch {epoch + 1}."
+            )
+            offset = 0
+        elif state["seed"] != self._seed and offset:
+            logger.warning(
+                f"The order of the {role} has changed with `seed` or `shuffle`, "
+                f"so epoch {epoch + 1} starts again."
+            )
+            offset = 0
+        elif state["batch_size"] != self._size:
+            logger.warning(
+                f"A step took {state['batch_size']} examples of the {role} and now takes "
+                f"{self._size}. It goes on from the next unseen example."
+            )
+        self._epoch, self._offset = self._settled(epoch, offset)
+
+    def _start_epoch(self, epoch: int) -> None:
+        self._epoch, self._offset = epoch, 0
+
+    def _settled(self, epoch: int, offset: int) -> tuple[int, int]:
+        """Move on to the next epoch when too few examples remain to give each worker one."""
+        return (epoch, offset) if self._length - offset >= self._plan.workers else (epoch + 1, 0)
+
+    def _batches_from(self, offset: int) -> int:
+        whole, rest = divmod(self._length - offset, self._size)
+        return whole + (rest >= self._plan.workers)
+
+    def _runs(self, n: int) -> Iterator[_Run]:
+        epoch, offset = self._epoch, self._offset
+        while n > 0 and self._plan.allows(epoch):
+            size = min(self._size, self._length - offset)
+            batches = min(n, (self._length - offset) // size)
+            yield _Run(epoch, offset, batches, size)
+            epoch, offset = self._settled(epoch, offset + batches * size)
+            n -= batches
+
+    def _rows(self, run: _Run) -> np.ndarray:
+        """This worker's row numbers, as `[batches, examples]`."""
+        start, stop = run.offset, run.offset + run.batches * run.size
+        rows = np.arange(start, stop) if self._seed is None else self._order(run.epoch)[start:stop]
+        share, spare = divmod(run.size, self._plan.workers)
+        worker = self._plan.worker
+        first = worker * share + min(worker, spare)
+        return rows.reshape(run.batches, run.size)[:, first : first + share + (worker < spare)]
+
+
+def _order(length: int, seed: int, epoch: int) -> np.ndarray:
+    # NumPy keeps RandomState's shuffle the same in every release, unlike Generator's.
+    return np.random.RandomState(np.random.PCG64([epoch, seed])).permutation(length)

@@ -1,0 +1,167 @@
+"""Batches from a `tf.data.Dataset`, resumed from TensorFlow's own iterator state."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+
+from monitrain._tf import data as private
+from monitrain.data import iterator_state
+from monitrain.data.batches import Batch
+from monitrain.data.readers import Reader, open_reader
+from monitrain.data.source import Plan, logger
+from monitrain.data.streams import Position, StreamSource
+from monitrain.errors import UsageError
+
+_SAVE_ATTEMPTS = 4
+
+
+class DatasetSource(StreamSource):
+    """The iterator runs ahead of the consumed batches, so the queue is saved along with it."""
+
+    kind = "a tf.data.Dataset"
+
+    def __init__(self, dataset: tf.data.Dataset, plan: Plan) -> None:
+        self._dataset = dataset
+        self._spec = dataset.element_spec
+        if _is_unbatched(self._spec):
+            raise UsageError(
+                f"The {plan.role} is a Dataset of single examples, {self._spec}. "
+                "Batch it, as in dataset.batch(64)."
+            )
+        self._reader = open_reader(dataset, plan.role)
+        length = self._reader.cardinality()
+        super().__init__(plan, length if length >= 0 else None)
+
+    @functools.cached_property
+    def inexact(self) -> str | None:
+        if self._batches is None:
+            self._reader.start(self._cursor.epoch)
+        reason = iterator_state.unsaved_part(lambda: self._reader.serialize("fail"))
+        seeds = [seeds for seeds, _ in private.shuffles(self._dataset)]
+        if reason is None and any(map(iterator_state.is_unseeded, seeds)):
+            reason = iterator_state.UNSEEDED
+        return reason and f"the {self._plan.role} is a Dataset that {reason}"
+
+    def close(self) -> None:
+        self._move_to(self._position)
+        self._reader.close()
+
+    def _specs(self) -> dict[Any, Any]:
+        return {
+            key: tf.TensorSpec([None, *spec.shape[1:]], spec.dtype)
+            if isinstance(spec, tf.TensorSpec) and spec.shape.rank
+            else spec
+            for key, spec in self._by_name(self._spec).items()
+        }
+
+    def _open(self, position: Position) -> Iterator[Any]:
+        self._reader.start(position.epoch)
+        return self._skip(_elements(self._reader), position.read)
+
+    def _named(self, position: Position, raw: Any) -> Batch:
+        return super()._named(position, _packed(self._spec, raw))
+
+    def _state(self) -> dict[str, Any]:
+        state = super()._state() | {"spec": self._description(), "ahead": None}
+        for _ in range(_SAVE_ATTEMPTS):
+            if self._error is not None:  # The iterator is past the batch that failed.
+                break
+            saved = None if self._batches is None else self._reader.save()
+            if saved is None and self._batches is not None:
+                break
+            if saved is None or self._reader.is_whole(saved):
+                queue = [[*at, [_to_bytes(array) for array in raw]] for at, raw in self._queue]
+                state["ahead"] = {"cursor": list(self._cursor), "iterator": saved, "queue": queue}
+                break
+            with contextlib.suppress(Exception):  # It is kept for the peek that reaches it.
+                self._read()
+        return state
+
+    def _resume(self, state: Mapping[str, Any]) -> None:
+        """Without a usable iterator state, `_open` reads up to the position instead."""
+        super()._resume(state)
+        ahead = state["ahead"]
+        if ahead is None or state["spec"] != self._description():
+            return
+        if not all(self._plan.allows(epoch) for epoch, _, _ in ahead["queue"]):
+            return
+        cursor = Position(*ahead["cursor"])
+        if ahead["iterator"] is not None:
+            try:
+                self._reader.restore(cursor.epoch, ahead["iterator"])
+            except tf.errors.OpError:
+                logger.warning(
+                    f"The pipeline of the {self._plan.role} has changed, so its saved state does "
+                    f"not fit. It goes on from batch {state['read'] + 1} of the epoch."
+                )
+                return
+            self._batches = _elements(self._reader)
+        self._cursor = cursor
+        for epoch, read, arrays in ahead["queue"]:
+            self._queue.append((Position(epoch, read), [_from_bytes(array) for array in arrays]))
+
+    def _description(self) -> list[Any]:
+        """What must be the same for saved batches to be of use."""
+        parts = tf.nest.flatten(self._spec, expand_composites=True)
+        shapes = [[part.dtype.name, part.shape.rank and part.shape.as_list()] for part in parts]
+        return [self._plan.worker, self._plan.workers, shapes]
+
+
+def read_once(dataset: tf.data.Dataset, role: str) -> Iterator[Any]:
+    """One pass over `dataset`, as NumPy values."""
+    with contextlib.closing(open_reader(dataset, role)) as reader:
+        reader.start(0)
+        for arrays in _elements(reader):
+            yield _packed(dataset.element_spec, arrays)
+
+
+def _elements(reader: Reader) -> Iterator[list[np.ndarray]]:
+    with contextlib.suppress(tf.errors.OutOfRangeError):
+        while True:
+            yield reader.read()
+
+
+def _is_unbatched(spec: Any) -> bool:
+    """A scalar beside values that have no batch dimension in common marks a single example."""
+    shapes = [leaf.shape for leaf in tf.nest.flatten(spec) if hasattr(leaf, "shape")]
+    sizes = [shape[0] if shape.rank else None for shape in shapes if shape.rank != 0]
+    shared = None in sizes or len(set(sizes)) < len(sizes)
+    return len(sizes) < len(shapes) and not shared
+
+
+def _packed(spec: Any, arrays: list[np.ndarray]) -> Any:
+    """Flat arrays in the structure of `spec`, as the values that `Session.run` takes."""
+    remaining = iter(arrays)
+
+    def pack(spec: Any) -> Any:
+        if isinstance(spec, tf.TensorSpec):
+            return next(remaining)
+        if isinstance(spec, Mapping):
+            values = {key: pack(spec[key]) for key in sorted(spec)}  # As tf.nest orders them.
+            return {key: values[key] for key in spec}
+        if isinstance(spec, tuple):
+            return tuple(map(pack, spec))
+        if isinstance(spec, tf.SparseTensorSpec):
+            return tf.compat.v1.SparseTensorValue(*(next(remaining) for _ in range(3)))
+        if isinstance(spec, tf.RaggedTensorSpec):
+            value = next(remaining)
+            for splits in reversed([next(remaining) for _ in range(spec.ragged_rank)]):
+                value = tf.compat.v1.ragged.RaggedTensorValue(value, splits)
+            return value
+        raise UsageError(f"A Dataset's elements must be dense, sparse or ragged tensors: {spec}.")
+
+    return pack(spec)
+
+
+def _to_bytes(array: np.ndarray) -> bytes:
+    dtype = tf.string if array.dtype == object else None
+    return bytes(tf.make_tensor_proto(array, dtype).SerializeToString())
+
+
+def _from_bytes(saved: bytes) -> np.ndarray:
+    return tf.make_ndarray(TensorProto.FromString(saved))

@@ -1,0 +1,166 @@
+"""Epochs and a saved position for a graph that reads its own input."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain.data import iterator_state
+from monitrain.data.source import STATE_VERSION, logger, same_kind
+
+_KIND = "the graph"
+_ITERATORS = ("Iterator", "IteratorV2", "OneShotIterator")
+_READS = ("IteratorGetNext", "MultiDeviceIteratorGetNext", "QueueDequeue", "ReaderRead", "Unstage")
+
+
+def input_ops(ops: Iterable[tf.Operation]) -> list[tf.Operation]:
+    """Those of `ops` that use up input: iterator reads and dequeues, and calls that hold any."""
+    return [
+        op
+        for op in ops
+        if op.type.startswith(_READS)
+        or (
+            any(tensor.dtype == tf.resource for tensor in op.inputs)
+            and any(node.op.startswith(_READS) for node in graphs.inner_nodes(op))
+        )
+    ]
+
+
+class _Iterator:
+    """One of the graph's iterators, with the ops that save and restore it."""
+
+    def __init__(self, op: tf.Operation) -> None:
+        handle = op.outputs[0]
+        self.name = op.name
+        self.one_shot = op.type == "OneShotIterator"
+        makers = [user for user in handle.consumers() if user.type == "MakeIterator"]
+        pipeline = graphs.upstream(makers)
+        needs_feeds = any(other.type == "Placeholder" for other in pipeline)
+        # Of several initialisers, as for training and validation, only the user knows the one.
+        self.initializer = makers[0] if len(makers) == 1 and not needs_feeds else None
+        self.unseeded = any(
+            other.type.startswith("Shuffle") and iterator_state.is_unseeded(other.inputs[2:4])
+            for other in pipeline
+        )
+        with op.graph.as_default(), tf.name_scope("monitrain_input"):
+            self.saved = tf.compat.v1.placeholder_with_default("", [])
+            with op.graph.colocate_with(op):
+                self.save = iterator_state.serialize(handle)
+                self.save_strictly = iterator_state.serialize(handle, "fail")
+                self.restore = iterator_state.deserialize(handle, self.saved)
+
+
+class GraphInput:
+    """The input that `fetches` read inside the graph. Make it while the graph is still open.
+
+    Attributes:
+        readers: The ops that use up input.
+        epoch: How many passes are complete.
+        inexact: Which part cannot resume exactly, and why. It is complete after `start`.
+    """
+
+    def __init__(self, fetches: Sequence[graphs.Fetch], feeds: Sequence[tf.Tensor]) -> None:
+        self.readers = input_ops(graphs.upstream(fetches, feeds))
+        self.epoch = 0
+        self.inexact: str | None = None
+        self._epochs: int | None = None
+        sources = {reader: _iterators_of(reader) for reader in self.readers}
+        found = dict.fromkeys(op for ops in sources.values() for op in ops)
+        self._iterators = [_Iterator(op) for op in found]
+        self._others = [reader for reader, ops in sources.items() if not ops]
+        self._beginnings: dict[str, bytes | None] = {}
+        if self._others:
+            self.inexact = (
+                f"the graph reads its input through {self._others[0].name} "
+                f"({self._others[0].type}), whose position TensorFlow cannot save"
+            )
+
+    @property
+    def finished_epochs(self) -> bool:
+        return self._epochs is not None and self.epoch >= self._epochs
+
+    def start(
+        self, session: tf.compat.v1.Session, state: Mapping[str, Any] | None, *, epochs: int | None
+    ) -> None:
+        """Initialise the iterators in a new session, and move them to `state`."""
+        self._epochs = epochs
+        self.epoch = state["epoch"] if state else 0
+        saved = state["iterators"] if state and same_kind(state, _KIND, "training data") else {}
+        for iterator in self._iterators:
+            if iterator.initializer is not None:
+                session.run(iterator.initializer)
+            elif (
+                iterator.one_shot
+            ):  # It has no initialiser; going back to this state serves as one.
+                self._beginnings[iterator.name] = _saved(session, iterator)
+            self.inexact = self.inexact or _why_inexact(session, iterator)
+            if saved.get(iterator.name) is not None:
+                _restore(session, iterator, saved[iterator.name])
+
+    def next_epoch(self, session: tf.compat.v1.Session) -> bool:
+        """Count the epoch that just ran out, and start another if one is due and possible."""
+        self.epoch += 1
+        stuck = [reader.name for reader in self._others] + [
+            iterator.name
+            for iterator in self._iterators
+            if iterator.initializer is None and self._beginnings.get(iterator.name) is None
+        ]
+        if stuck or not self._iterators:
+            if stuck and self._epochs is not None and not self.finished_epochs:
+                logger.warning(
+                    f"The graph's input {stuck[0]} ran out after epoch {self.epoch} of "
+                    f"{self._epochs} and cannot be started again. Make it repeat in the graph."
+                )
+            return False
+        for iterator in self._iterators:  # Also after the last epoch, so that more can follow.
+            if iterator.initializer is not None:
+                session.run(iterator.initializer)
+            else:
+                session.run(iterator.restore, {iterator.saved: self._beginnings[iterator.name]})
+        return not self.finished_epochs
+
+    def state_dict(self, session: tf.compat.v1.Session) -> dict[str, Any]:
+        iterators = {iterator.name: _saved(session, iterator) for iterator in self._iterators}
+        return {
+            "version": STATE_VERSION,
+            "kind": _KIND,
+            "epoch": self.epoch,
+            "iterators": iterators,
+        }
+
+
+def _iterators_of(reader: tf.Operation) -> list[tf.Operation]:
+    def handles(op: tf.Operation) -> list[tf.Operation]:
+        return [tensor.op for tensor in op.inputs if tensor.dtype == tf.resource]
+
+    return [op for op in graphs.walk([reader], handles) if op.type in _ITERATORS]
+
+
+def _saved(session: tf.compat.v1.Session, iterator: _Iterator) -> bytes | None:
+    try:
+        return bytes(session.run(iterator.save))
+    except (tf.errors.UnimplementedError, tf.errors.FailedPreconditionError):
+        return None
+
+
+def _restore(session: tf.compat.v1.Session, iterator: _Iterator, saved: bytes) -> None:
+    try:
+        session.run(iterator.restore, {iterator.saved: saved})
+    except tf.errors.OpError:
+        logger.warning(
+            f"The saved position of {iterator.name} does not fit its pipeline, which has changed "
+            "or is not initialised yet, so it starts from the beginning."
+        )
+
+
+def _why_inexact(session: tf.compat.v1.Session, iterator: _Iterator) -> str | None:
+    reason = None
+    if iterator.initializer is None and not iterator.one_shot:
+        if _saved(session, iterator) is None:
+            reason = "is initialised by your own code, after its position could be restored"
+    else:
+        reason = iterator_state.unsaved_part(lambda: session.run(iterator.save_strictly))
+    if reason is None and iterator.unseeded:
+        reason = iterator_state.UNSEEDED
+    return reason and f"the graph's input {iterator.name} {reason}"

@@ -1,0 +1,133 @@
+"""Batches from Python: sequences, other iterables, iterators and functions that return them."""
+
+import contextlib
+import inspect
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from monitrain.data.batches import is_batch, is_mapping, spec_of
+from monitrain.data.datasets import read_once
+from monitrain.data.source import Plan
+from monitrain.data.streams import Position, StreamSource
+from monitrain.errors import UsageError
+
+# Batches taken from an iterator but never consumed, kept for the next source that reads it.
+_unconsumed: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+
+
+def is_indexed(data: Any) -> bool:
+    return isinstance(data, Sequence) or (
+        isinstance(data, Sized) and hasattr(data, "__getitem__") and not isinstance(data, Iterable)
+    )
+
+
+class IterableSource(StreamSource):
+    kind = "an iterable"
+
+    def __init__(self, data: Any, plan: Plan) -> None:
+        self._data = data
+        self._is_function = not isinstance(data, Iterable) and not is_indexed(data)
+        self.rewindable = not isinstance(data, Iterator)
+        if is_indexed(data) and len(data) == 0:
+            raise UsageError(f"The {plan.role} is empty: it has no batches.")
+        if self._is_function:
+            _check_takes_nothing(data, plan.role)
+        length = None
+        with contextlib.suppress(TypeError, NotImplementedError):  # Endless loaders refuse len().
+            length = len(data) if self.rewindable else None
+        super().__init__(plan, length)
+
+    @property
+    def inexact(self) -> str | None:
+        role = self._plan.role
+        if is_indexed(self._data):
+            return None
+        if not self.rewindable:
+            return (
+                f"the {role} is a Python iterator, whose position cannot be saved; a resumed run "
+                "takes whatever it yields next"
+            )
+        return (
+            f"the {role} comes from Python code, whose state cannot be saved; a resumed run skips "
+            "the batches it has seen, which is exact only if the code yields the same ones again"
+        )
+
+    def close(self) -> None:
+        if not self.rewindable and self._queue:
+            with contextlib.suppress(TypeError):  # Built-in iterators take no weak references.
+                _unconsumed.setdefault(self._data, [])[:0] = [raw for _, raw in self._queue]
+        self._move_to(self._position)
+
+    def _specs(self) -> dict[Any, Any]:
+        if not (self._queue or self._read()):
+            return {}
+        return {key: spec_of(value) for key, value in self._by_name(self._queue[0][1]).items()}
+
+    def _move_to(self, position: Position) -> None:
+        # An iterator cannot give again what was peeked, so that stays queued.
+        kept = [] if self.rewindable else [raw for _, raw in getattr(self, "_queue", ())]
+        super()._move_to(position)
+        for raw in kept:
+            self._queue.append((self._cursor, raw))
+            self._cursor = Position(position.epoch, self._cursor.read + self._plan.workers)
+
+    def _open(self, position: Position) -> Iterator[Any]:
+        data = self._data() if self._is_function else self._data
+        if isinstance(data, tf.data.Dataset):
+            return self._skip(read_once(data, self._plan.role), position.read)
+        if is_mapping(data) or hasattr(data, "shape") or _is_arrays(data) or not _is_readable(data):
+            raise UsageError(
+                f"The function given as {self._plan.role} returned a {type(data).__name__}, not an "
+                "iterable of batches. If it loads whole arrays, call it and pass them as a mapping."
+            )
+        if is_indexed(data):
+            batches = map(data.__getitem__, range(position.read, len(data)))
+            return batches if isinstance(data, list | tuple) else map(_snapshot, batches)
+        if self.rewindable:
+            return map(_snapshot, self._skip(iter(data), position.read))
+        return itertools.chain(_left_over(data), map(_snapshot, data))
+
+
+def _is_arrays(data: Any) -> bool:
+    return isinstance(data, tuple) and bool(data) and not is_batch(data[0])
+
+
+def _is_readable(data: Any) -> bool:
+    return isinstance(data, Iterable) or is_indexed(data)
+
+
+def _check_takes_nothing(function: Any, role: str) -> None:
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise UsageError(
+            f"The function given as {role} is called with no arguments, but is {error}."
+        ) from None
+
+
+def _left_over(iterator: Any) -> Iterator[Any]:
+    batches: list[Any] = []
+    with contextlib.suppress(TypeError):
+        batches = _unconsumed.get(iterator, [])
+    while batches:
+        yield batches.pop(0)
+
+
+def _snapshot(raw: Any) -> Any:
+    """Copy a batch, as the code that made it may write the next one into the same arrays."""
+    if isinstance(raw, np.ndarray):
+        return raw.copy()
+    if isinstance(raw, tf.Tensor) and not tf.is_symbolic_tensor(raw):
+        return raw.numpy()
+    if isinstance(raw, Mapping):
+        return {key: _snapshot(value) for key, value in raw.items()}
+    if isinstance(raw, list) and not is_batch(raw):
+        return raw.copy()
+    if type(raw) in (list, tuple):
+        return type(raw)(map(_snapshot, raw))
+    return raw

@@ -1,0 +1,58 @@
+"""Tell which kind of data the user gave."""
+
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain.data.arrays import ArraySource
+from monitrain.data.batches import is_batch, is_mapping
+from monitrain.data.datasets import DatasetSource
+from monitrain.data.iterables import IterableSource, is_indexed
+from monitrain.data.source import Plan, Source
+from monitrain.errors import UsageError
+
+
+def open_source(
+    data: Any,
+    *,
+    batch_size: int,
+    shuffle: bool = False,
+    seed: int = 0,
+    epochs: int | None = 1,
+    shard: tuple[int, int] = (0, 1),
+    role: str = "training data",
+) -> Source:
+    """Read `data` in batches.
+
+    Args:
+        data: A mapping of arrays, an iterable of batches, a function that returns such an
+            iterable for each epoch, or a `tf.data.Dataset`.
+        batch_size: Examples in a batch of arrays. Other data comes in batches already.
+        shuffle: Whether arrays get a new order, from `seed`, for each epoch.
+        epochs: How many passes to make; None repeats for ever.
+        shard: `(index, count)`: take one of `count` disjoint shares with equally many batches.
+        role: What messages call the data.
+    """
+    plan = Plan(epochs=epochs, worker=shard[0], workers=shard[1], role=role)
+    if isinstance(data, tf.data.Dataset):
+        return DatasetSource(data, plan)
+    if is_mapping(data):
+        return ArraySource(data, plan, batch_size=batch_size, seed=seed if shuffle else None)
+
+    by_name = 'Give the arrays the names of the model\'s inputs, as in {"x": images, "y": labels}.'
+    if hasattr(data, "shape"):
+        raise UsageError(f"The {role} is a bare array of shape {data.shape}. {by_name}")
+    if isinstance(data, list | tuple) and data and not is_batch(data[0]):
+        raise UsageError(
+            f"The {role} is a {type(data).__name__} that starts with a {type(data[0]).__name__}, "
+            f"not with a batch (a mapping or a tuple of arrays). {by_name}"
+        )
+    readable = isinstance(data, Iterable) or is_indexed(data) or callable(data)
+    if not readable or isinstance(data, str | bytes):
+        raise UsageError(
+            f"The {role} is {reprlib.repr(data)}. It must be a mapping of arrays, an iterable of "
+            "batches, a function that returns such an iterable, or a tf.data.Dataset."
+        )
+    return IterableSource(data, plan)

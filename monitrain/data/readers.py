@@ -1,0 +1,206 @@
+"""An iterator over a `tf.data.Dataset`, eager or in a graph, that can start at any epoch."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain._tf import data as private
+from monitrain._tf.graph import editing
+from monitrain.data import iterator_state
+from monitrain.errors import UsageError
+
+_SHUFFLE_MARK = b"epoch_num_random_samples"
+
+
+@dataclasses.dataclass
+class _Shuffles:
+    """Where a dataset's shuffles stand. They belong to the dataset: every iterator moves them."""
+
+    origin: bytes | None = None  # An iterator's state at the start of the first epoch.
+    last: tuple[int, int] | None = None  # The id of the reader that moved them, and its epoch.
+
+
+class Reader(abc.ABC):
+    """Reads elements as flat lists of arrays. Epoch n's order does not depend on other readers."""
+
+    def __init__(self, dataset: tf.data.Dataset, shuffles: _Shuffles) -> None:
+        self._reshuffles = sum(again for _, again in private.shuffles(dataset))
+        self._shuffles = shuffles
+
+    @abc.abstractmethod
+    def read(self) -> list[np.ndarray]:
+        """The next element, or `OutOfRangeError` at the end of the epoch."""
+
+    @abc.abstractmethod
+    def cardinality(self) -> int:
+        """The number of elements in an epoch; negative if that is unknown or infinite."""
+
+    @abc.abstractmethod
+    def serialize(self, external_state: str) -> bytes: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def _initialize(self) -> None: ...
+
+    @abc.abstractmethod
+    def _deserialize(self, state: bytes) -> None: ...
+
+    def start(self, epoch: int) -> None:
+        shuffles = self._shuffles
+        self._initialize()
+        if self._reshuffles and shuffles.last != (id(self), epoch - 1):
+            if shuffles.last is None:
+                shuffles.origin = self.save()
+            elif shuffles.origin is not None:
+                self._deserialize(shuffles.origin)
+            for _ in range(epoch):  # Each draws an epoch's seeds and reads nothing.
+                self._initialize()
+        shuffles.last = id(self), epoch
+
+    def save(self) -> bytes | None:
+        """The iterator's state, or None if TensorFlow cannot save it."""
+        try:
+            return self.serialize("ignore")
+        except tf.errors.OpError:
+            return None
+
+    def is_whole(self, state: bytes) -> bool:
+        """TensorFlow leaves out a shuffle that has run out, and so forgets its later orders."""
+        return state.count(_SHUFFLE_MARK) >= self._reshuffles
+
+    def restore(self, epoch: int, state: bytes) -> None:
+        self.start(0)
+        self._shuffles.last = id(self), -2
+        self._deserialize(state)
+        self._shuffles.last = id(self), epoch
+
+
+def open_reader(dataset: tf.data.Dataset, role: str) -> Reader:
+    variant = tf.data.experimental.to_variant(dataset)
+    if tf.is_symbolic_tensor(variant):
+        return _GraphReader(dataset, variant.graph, role)
+    return _EagerReader(dataset)
+
+
+def _kept(dataset: tf.data.Dataset, make: Any) -> Any:
+    """`make(dataset)`, made once and kept for as long as the dataset lives."""
+    if "_monitrain" not in vars(dataset):
+        vars(dataset)["_monitrain"] = make(dataset)
+    return vars(dataset)["_monitrain"]
+
+
+def _prepared(dataset: tf.data.Dataset) -> tf.Tensor:
+    """`dataset` as a variant, with the next batches made while the model trains."""
+    options = tf.data.Options()
+    options.experimental_warm_start = False  # Starting an epoch must read nothing.
+    return tf.data.experimental.to_variant(dataset.prefetch(tf.data.AUTOTUNE).with_options(options))
+
+
+class _EagerReader(Reader):
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        self._dataset = dataset  # It owns the Python functions that the pipeline calls.
+        self._spec = dataset.element_spec
+        self._structure = private.flat_structure(dataset)
+        self._encoded = tf.variant in self._structure["output_types"]
+        with private.eagerly():
+            self._variant, shuffles = _kept(dataset, lambda d: (_prepared(d), _Shuffles()))
+            with tf.device(self._variant.device):
+                self._iterator = tf.raw_ops.AnonymousIteratorV3(**self._structure)
+        super().__init__(dataset, shuffles)
+
+    def read(self) -> list[np.ndarray]:
+        with private.eagerly():
+            tensors = tf.raw_ops.IteratorGetNext(iterator=self._iterator, **self._structure)
+            if self._encoded:
+                element = private.decode(self._spec, tensors)
+                tensors = tf.nest.flatten(element, expand_composites=True)
+        return [private.view(tensor) for tensor in tensors]
+
+    def cardinality(self) -> int:
+        with private.eagerly():
+            return int(self._dataset.cardinality())
+
+    def serialize(self, external_state: str) -> bytes:
+        with private.eagerly():
+            return bytes(iterator_state.serialize(self._iterator, external_state).numpy())
+
+    def close(self) -> None:
+        self._iterator = None
+
+    def _initialize(self) -> None:
+        with private.eagerly():
+            tf.raw_ops.MakeIterator(dataset=self._variant, iterator=self._iterator)
+
+    def _deserialize(self, state: bytes) -> None:
+        with private.eagerly():
+            iterator_state.deserialize(self._iterator, state)
+
+
+class _GraphOps:
+    """The ops that read a dataset. They hold no data, and are added to its graph only once."""
+
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        structure = private.flat_structure(dataset)
+        variant = _prepared(dataset)
+        # Making the dataset anew for each epoch would repeat the first epoch's order.
+        holder = tf.raw_ops.VarHandleOp(dtype=tf.variant, shape=[], shared_name=variant.op.name)
+        self.make = tf.raw_ops.AssignVariableOp(resource=holder, value=variant)
+        held = tf.raw_ops.ReadVariableOp(resource=holder, dtype=tf.variant)
+        self.cardinality = tf.raw_ops.DatasetCardinality(input_dataset=held)
+        iterator = tf.raw_ops.IteratorV2(shared_name="", container="", **structure)
+        self.initialize = tf.raw_ops.MakeIterator(dataset=held, iterator=iterator)
+        tensors = tf.raw_ops.IteratorGetNext(iterator=iterator, **structure)
+        element = private.decode(dataset.element_spec, tensors)
+        self.element = tf.nest.flatten(element, expand_composites=True)
+        self.states = {p: iterator_state.serialize(iterator, p) for p in ("ignore", "fail")}
+        self.state = tf.compat.v1.placeholder_with_default("", [])
+        self.restore = iterator_state.deserialize(iterator, self.state)
+
+
+class _GraphReader(Reader):
+    """Runs the pipeline in a session of its own."""
+
+    def __init__(self, dataset: tf.data.Dataset, graph: tf.Graph, role: str) -> None:
+        super().__init__(dataset, _Shuffles())
+        needed = graphs.upstream([tf.data.experimental.to_variant(dataset)])
+        for op in needed:
+            if op.type in ("Placeholder", "VarHandleOp", "VariableV2"):
+                raise UsageError(
+                    f"The {role} is a Dataset that depends on {op.name} ({op.type}), which has a "
+                    "value only in the model's session. Read it in the graph through an iterator, "
+                    "and pass None as the data."
+                )
+        with editing(graph), graph.name_scope("monitrain_data"), graph.device("/cpu:0"):
+            self._ops = _kept(dataset, _GraphOps)
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+        config.graph_options.place_pruned_graph = True  # The model may name other machines.
+        self._session = tf.compat.v1.Session(graph=graph, config=config)
+        for table in graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
+            if any(op in needed for op in graphs.upstream([table])):
+                self._session.run(table)
+        self._session.run(self._ops.make)
+        self._next = self._session.make_callable(self._ops.element)
+
+    def read(self) -> list[np.ndarray]:
+        return [np.asarray(v, dtype=object if isinstance(v, bytes) else None) for v in self._next()]
+
+    def cardinality(self) -> int:
+        return int(self._session.run(self._ops.cardinality))
+
+    def serialize(self, external_state: str) -> bytes:
+        return bytes(self._session.run(self._ops.states[external_state]))
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _initialize(self) -> None:
+        self._session.run(self._ops.initialize)
+
+    def _deserialize(self, state: bytes) -> None:
+        self._session.run(self._ops.restore, {self._ops.state: state})
