@@ -1,0 +1,102 @@
+"""What a Saver saves, read from its ops, so that any Saver will do: an imported one too."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain.errors import UsageError
+
+Saver = tf.compat.v1.train.Saver
+_READS = {"Identity", "ReadVariableOp"}
+VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
+_OPTIMIZER_SOURCES = ("/training/optimizer.py", "keras/src/optimizers/", "keras/optimizer")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Item:
+    """One saved tensor. The parts of a partitioned variable share a name."""
+
+    name: str
+    part: str  # As TensorFlow spells it: "10 4 0,5:0,4" is the first five rows of a 10 by 4.
+    tensor: tf.Tensor
+    source: tf.Operation
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        """The shape that the checkpoint must have. Tables and iterators may have any."""
+        if self.part:
+            return tf.TensorShape([int(size) for size in self.part.split()[:-1]])
+        return self.tensor.shape if self.source.type in VARIABLES else tf.TensorShape(None)
+
+    @property
+    def dtype(self) -> tf.DType:
+        return self.tensor.dtype.base_dtype
+
+
+def default_saver() -> Saver:
+    """The Saver that stock would use."""
+    registered = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.SAVERS)
+    return registered[0] if len(registered) == 1 else Saver(sharded=True, allow_empty=True)
+
+
+def shards_of(saver: Saver, graph: tf.Graph) -> list[list[Item]]:
+    """The tensors that `saver` writes to each of its data files."""
+    if saver.saver_def is None:
+        raise UsageError("There is nothing to save or restore: the graph has no variables.")
+    if saver.saver_def.version != saver.saver_def.V2:
+        raise UsageError(
+            "The Saver has write_version=V1, a format with no safe way to save. "
+            "Leave write_version out; checkpoints in the old format will still be read."
+        )
+
+    def edges(op: tf.Operation) -> list[tf.Operation]:
+        return [] if op.type == "SaveV2" else [*(t.op for t in op.inputs), *op.control_inputs]
+
+    root = graph.as_graph_element(saver.saver_def.save_tensor_name).op
+    return [list(_items(op)) for op in graphs.walk([root], edges) if op.type == "SaveV2"]
+
+
+def _items(save: tf.Operation) -> Iterable[Item]:
+    _, names, parts, *tensors = save.inputs
+    names, parts = tf.get_static_value(names), tf.get_static_value(parts)
+    for name, part, tensor in zip(names, parts, tensors, strict=True):
+        yield Item(name.decode(), part.decode(), tensor, _source(tensor))
+
+
+def _source(tensor: tf.Tensor) -> tf.Operation:
+    while tensor.op.type in _READS:
+        tensor = tensor.op.inputs[0]
+    return tensor.op
+
+
+def variables_by_op(graph: tf.Graph, key: str) -> dict[tf.Operation, Any]:
+    """A collection's variables. A distributed one is represented by its first copy."""
+    variables = (
+        getattr(variable, "values", [variable])[0] for variable in graph.get_collection(key)
+    )
+    return {variable.op: variable for variable in variables}
+
+
+def is_optimizer_state(variable: tf.Operation) -> bool:
+    """Whether an optimiser made this variable, or uses it as it updates another."""
+    for frame in variable.traceback or ():
+        if any(part in frame.filename.replace("\\", "/") for part in _OPTIMIZER_SOURCES):
+            return True
+
+    def users(op: tf.Operation) -> list[tf.Operation]:
+        return op.outputs[0].consumers() if op is variable or op.type in _READS else []
+
+    # An imported graph has no stack traces. A training op's first input is the weight itself.
+    return any(
+        "Apply" in op.type and _source(op.inputs[0]) is not variable
+        for op in graphs.walk([variable], users)
+    )
+
+
+def some(names: list[str]) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:10])
+    return shown + (f" and {len(names) - 10} more" if names[10:] else "")

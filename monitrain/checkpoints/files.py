@@ -1,0 +1,111 @@
+"""File operations for local paths and URLs alike. Only local files can be synced and linked."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from monitrain.errors import CheckpointError
+
+gfile = tf.io.gfile
+Path = str | os.PathLike[str]
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def absolute(path: Path) -> str:
+    """`path` in a form that a later change of working directory does not affect."""
+    text = os.fspath(path)
+    return text.rstrip("/") if is_url(text) else os.path.abspath(text)
+
+
+def join(directory: str, *names: str) -> str:
+    return "/".join((directory, *names)) if is_url(directory) else os.path.join(directory, *names)
+
+
+def names_in(directory: str) -> list[str]:
+    """What `directory` holds; nothing if there is no such directory."""
+    try:
+        return [name.rstrip("/") for name in gfile.listdir(directory)]
+    except tf.errors.NotFoundError:
+        return []
+
+
+def read(path: str) -> bytes | None:
+    """The file's bytes, or None if it does not exist."""
+    try:
+        # Python's own file holds on to one version of a file that a writer replaces meanwhile.
+        with gfile.GFile(path, "rb") if is_url(path) else open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, tf.errors.NotFoundError):
+        return None
+
+
+def write(path: str, content: bytes) -> None:
+    with gfile.GFile(path, "wb") if is_url(path) else open(path, "wb") as file:
+        file.write(content)
+
+
+def sync(path: str) -> None:
+    """Make a file's content, or a directory's list of names, survive a power cut."""
+    if is_url(path) or os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def move(source: str, target: str) -> None:
+    gfile.rename(source, target, overwrite=True)
+
+
+def link(source: str, target: str) -> None:
+    """Give a file a second name, or a copy where the file system has no hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        gfile.copy(source, target, overwrite=True)
+        sync(target)
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(tf.errors.NotFoundError):
+        gfile.remove(path)
+
+
+def replace(path: str, content: bytes, scratch: str | None = None) -> None:
+    """Write a file so that a reader, or a crash, finds either the old content or the new."""
+    directory, name = os.path.split(path)
+    draft = join(scratch or directory, f".{name}.{uuid.uuid4().hex}")
+    try:
+        write(draft, content)
+        sync(draft)
+        move(draft, path)
+    except BaseException:
+        remove(draft)
+        raise
+    sync(directory)
+
+
+@contextlib.contextmanager
+def explained(what: str, advice: str = "") -> Iterator[None]:
+    """Turn a file system's error into a `CheckpointError` that says what could not be done."""
+    try:
+        yield
+    except (tf.errors.UnavailableError, tf.errors.AbortedError):
+        raise  # A lost cluster task: the session recovers from these.
+    except (OSError, tf.errors.OpError) as error:
+        raise CheckpointError(f"Could not {what}: {reason(error)}. {advice}".strip()) from error
+
+
+def reason(error: Exception) -> str:
+    """An error's cause, without the graph and stack that TensorFlow prints around it."""
+    text = error.message if isinstance(error, tf.errors.OpError) else str(error)
+    lines = text.partition("[[{{node")[0].partition("[[node")[0].strip().splitlines()
+    return lines[-1].strip().rstrip(".") if lines else type(error).__name__

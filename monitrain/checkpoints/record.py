@@ -1,0 +1,71 @@
+"""The run directory's JSON files."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from monitrain.checkpoints import files
+from monitrain.errors import CheckpointError
+
+FORMAT_VERSION = 1
+_RECORD = "run.json"
+
+
+def write_json(path: files.Path, value: Any) -> None:
+    """Write strict JSON atomically: NaN and infinity become null, other objects their `str`."""
+    path = files.absolute(path)
+    text = json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
+    with files.explained(f"write {path}"):
+        files.gfile.makedirs(os.path.dirname(path))
+        files.replace(path, text.encode())
+
+
+def write_record(directory: files.Path, record: Mapping[str, Any]) -> None:
+    """Write `run.json`."""
+    path = files.join(files.absolute(directory), _RECORD)
+    write_json(path, {**record, "format_version": FORMAT_VERSION})
+
+
+def read_record(directory: files.Path) -> dict[str, Any] | None:
+    """Read `run.json`, if there is one."""
+    path = files.join(files.absolute(directory), _RECORD)
+    try:
+        with files.explained(f"read {path}"):
+            return read_versioned(path)
+    except ValueError as error:
+        raise CheckpointError(
+            f"{path} is damaged: {error}. Mend or delete it; the checkpoints do not depend on it."
+        ) from None
+
+
+def read_versioned(path: str) -> dict[str, Any] | None:
+    """Read a JSON object that has a `format_version`. Raises `ValueError` if it is anything else."""
+    content = files.read(path)
+    if content is None:
+        return None
+    value = json.loads(content)
+    version = value.get("format_version") if isinstance(value, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("it has no format_version")
+    if version > FORMAT_VERSION:
+        raise CheckpointError(
+            f"{path} has format_version {version}, and this release of monitrain reads up to "
+            f"{FORMAT_VERSION}. Upgrade monitrain to open it."
+        )
+    return value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)

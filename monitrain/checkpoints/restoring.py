@@ -1,0 +1,90 @@
+"""Restoring a graph's variables, after comparing them with what the checkpoint holds."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain._tf.checkpoints import reshapes
+from monitrain.checkpoints import catalog, contents, files
+from monitrain.checkpoints.catalog import Checkpoint
+from monitrain.checkpoints.contents import Item, Saver
+from monitrain.checkpoints.reading import DamagedError, opened
+from monitrain.errors import CheckpointError
+
+_log = logging.getLogger("monitrain")
+_MOST_ROWS = 20  # Of each kind.
+
+
+def restore(
+    session: Any, saver: Saver, items: Iterable[Item], checkpoint: Checkpoint, advice: str
+) -> list[str]:
+    """Restore, which verifies every tensor read. Returns the names that only the checkpoint has."""
+    checkpoint.state()
+    wanted = {item.name: item for item in items}
+    with opened(checkpoint.prefix) as (reader, plain):
+        shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+        saved = {name: (dtypes[name], tf.TensorShape(shapes[name])) for name in shapes}
+        extra = sorted(saved.keys() - wanted.keys())
+        changes = {
+            "missing": sorted(wanted.keys() - saved.keys()),
+            "reshaped": sorted(
+                name
+                for name, item in wanted.items()
+                if name in saved and not _fits(item, *saved[name], reshapes(saver))
+            ),
+        }
+        if any(changes.values()):
+            table = _table({**changes, "extra": extra}, wanted, saved)
+            raise CheckpointError(
+                f"The model does not match the checkpoint {checkpoint.prefix}:\n{table}\n{advice}"
+            )
+        saver.restore(session, plain)
+    return extra
+
+
+def _fits(item: Item, dtype: tf.DType, shape: tf.TensorShape, reshape: bool) -> bool:
+    same_size = reshape and item.shape.num_elements() == shape.num_elements()
+    return item.dtype == dtype and (same_size or item.shape.is_compatible_with(shape))
+
+
+def _table(
+    changes: Mapping[str, list[str]], wanted: Mapping[str, Item], saved: Mapping[str, Any]
+) -> str:
+    rows = [("", "variable", "in the model", "in the checkpoint")]
+    for change, names in changes.items():
+        for name in names[:_MOST_ROWS]:
+            item = wanted.get(name)
+            here = graphs.describe(item.dtype, item.shape) if item else "-"
+            there = graphs.describe(*saved[name]) if name in saved else "-"
+            rows.append((change, name if name.isprintable() else repr(name), here, there))
+        if len(names) > _MOST_ROWS:
+            rows.append((change, f"and {len(names) - _MOST_ROWS} more", "", ""))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def load(
+    session: Any, directory: files.Path, which: str | int = "latest", saver: Saver | None = None
+) -> Checkpoint:
+    """Restore the default graph from a checkpoint, changing no file. "latest" passes over damage."""
+    saver = saver or contents.default_saver()
+    items = [item for shard in contents.shards_of(saver, session.graph) for item in shard]
+    advice = "Build the model with the code and parameters that it was trained with."
+    entries = catalog.candidates(directory, which)
+    damage: list[DamagedError] = []
+    while len(damage) < len(entries):
+        checkpoint = entries[-1 - len(damage)].checkpoint
+        try:
+            restore(session, saver, items, checkpoint, advice)
+        except DamagedError as error:
+            damage.append(error)
+            if (now := catalog.candidates(directory, which)) != entries:
+                entries, damage = now, []  # No damage: a writer has rotated the files.
+            continue
+        for passed in damage:
+            _log.warning("%s Using step %d instead.", passed, checkpoint.step)
+        return checkpoint
+    raise CheckpointError("\n".join(map(str, damage)))

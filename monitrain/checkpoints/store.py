@@ -1,0 +1,149 @@
+"""Every change to a run directory's checkpoints, in an order that is safe to cut off anywhere.
+
+A checkpoint exists while its index is in the directory. The index enters last and leaves first,
+and meanwhile it lies in the staging directory, which marks the other files as ours to delete.
+"""
+
+import dataclasses
+import itertools
+import os
+
+from google.protobuf import text_format
+
+from monitrain.checkpoints import catalog, files
+from monitrain.checkpoints.catalog import INDEX, INFO, META, POINTER, STAND_IN, Entry, Info
+
+_DRAFT = "draft"
+_GRAPH = "graph"
+
+
+class Store:
+    """The writer's side of a directory. The caller holds the lock."""
+
+    def __init__(self, directory: str, basename: str, keep: int | None) -> None:
+        self.directory = directory
+        self._basename = basename
+        self._keep = keep
+        self._staging = files.join(directory, catalog.STAGING)
+        self.drafts = files.join(self._staging, _DRAFT)
+
+    def _path(self, name: str) -> str:
+        return files.join(self.directory, name)
+
+    def _staged(self, name: str) -> str:
+        return files.join(self._staging, name)
+
+    def tidy(self) -> None:
+        """Remove what an unfinished save or deletion left."""
+        staged = files.names_in(self._staging)
+        if any(name.endswith(INDEX) for name in staged):
+            for entry in catalog.scan(self.directory):
+                if entry.name + INDEX in staged and not entry.complete:
+                    self._remove_parts(entry)
+        if catalog.STAGING in files.names_in(self.directory):
+            files.gfile.rmtree(self._staging)
+
+    @property
+    def has_graph(self) -> bool:
+        return _GRAPH in files.names_in(self._staging)
+
+    def write_graph(self, meta_graph: bytes, graph_text: bytes) -> None:
+        """Write `graph.pbtxt`, and the one copy of the meta graph that checkpoints link to."""
+        files.replace(self._path("graph.pbtxt"), graph_text, self._staging)
+        files.replace(self._staged(_GRAPH), meta_graph)
+
+    def commit(self, name: str, step: int, info: Info) -> None:
+        """Turn the files drafted under `name` into the newest checkpoint, and rotate."""
+        draft = files.join(self.drafts, name)
+        if self.has_graph:
+            files.link(self._staged(_GRAPH), draft + META)
+        suffixes = [f.removeprefix(name) for f in files.names_in(self.drafts) if f.startswith(name)]
+        entries = catalog.scan(self.directory)
+        same = [e for e in entries if (e.basename, e.checkpoint.step) == (self._basename, step)]
+        info = dataclasses.replace(
+            info,
+            serial=1 + max((entry.info.serial for entry in entries), default=0),
+            pins=sorted({*info.pins, *(pin for entry in same for pin in entry.checkpoint.pins)}),
+            permanent=info.permanent or any(entry.info.permanent for entry in same),
+            suffixes=sorted(suffixes),
+        )
+        files.write(draft + INFO, info.encode())
+        suffixes.append(INFO)
+        for suffix in suffixes:
+            files.sync(draft + suffix)
+
+        holder = catalog.current(same)
+        for entry in same:
+            if entry not in holder:
+                self._delete(entry)
+        if holder and holder[0].name == name:
+            # Several files cannot be replaced at once, so the new ones first go in by another name.
+            stand_in = f"{self._basename}{STAND_IN}-{step}"
+            for suffix in suffixes:
+                files.link(draft + suffix, files.join(self.drafts, stand_in + suffix))
+            self._enter(stand_in, suffixes)
+        self._enter(name, suffixes)
+
+    def _enter(self, name: str, suffixes: list[str]) -> None:
+        files.move(files.join(self.drafts, name + INDEX), self._staged(name + INDEX))
+        files.sync(self._staging)
+        for suffix in sorted(set(suffixes) - {INDEX}, key=lambda s: not s.startswith(".data")):
+            files.move(files.join(self.drafts, name + suffix), self._path(name + suffix))
+        files.sync(self.directory)
+        files.move(self._staged(name + INDEX), self._path(name + INDEX))
+        files.sync(self.directory)
+        self._rotate(name)
+
+    def _rotate(self, newest: str) -> None:
+        entries = sorted(catalog.scan(self.directory), key=lambda entry: entry.name == newest)
+        # One that stock has dropped from its list is one that it was told to keep.
+        known = [e for e in entries if e.complete and (e.listed or e.info.serial)]
+        own = [entry for entry in known if entry.basename == self._basename]
+        live = catalog.current(own)
+        recent = {entry.name for entry in live[-(self._keep or len(live)) :]}
+        held = {entry.name for entry in live if entry.checkpoint.pins or entry.info.permanent}
+        spent = {entry.name: entry for entry in own if entry.name not in recent | held}
+        self.point_at([entry.name for entry in known if entry.name not in spent])
+        for entry in spent.values():
+            self._delete(entry)
+
+    def point_at(self, names: list[str]) -> None:
+        """Write the `checkpoint` file. The last name is the latest."""
+        pointer = catalog.CheckpointState(
+            model_checkpoint_path=names[-1], all_model_checkpoint_paths=names
+        )
+        files.gfile.makedirs(self._staging)
+        text = text_format.MessageToString(pointer)
+        files.replace(self._path(POINTER), text.encode(), self._staging)
+
+    def _delete(self, entry: Entry) -> None:
+        index = entry.name + INDEX
+        if index in entry.files:
+            files.move(self._path(index), self._staged(index))
+        self._remove_parts(entry)
+        files.remove(self._staged(index))
+
+    def _remove_parts(self, entry: Entry) -> None:
+        # The data goes last, since a scan finds the rest by it.
+        for file in sorted(entry.files, key=lambda file: ".data-" in file):
+            files.remove(self._path(file))
+
+    def set_aside(self, entry: Entry, folder: str) -> str:
+        """Move a checkpoint to a subdirectory, overwriting nothing there. Returns its prefix."""
+        prefix = self.keep_copy(entry, folder)
+        files.gfile.makedirs(self._staging)
+        self._delete(entry)
+        return prefix
+
+    def keep_copy(self, entry: Entry, folder: str) -> str:
+        """Link a checkpoint into a subdirectory, out of rotation's reach. Returns its prefix."""
+        for number in itertools.count(1):
+            target = self._path(folder if number == 1 else f"{folder}-{number}")
+            if set(entry.files).isdisjoint(files.names_in(target)):
+                break
+        files.gfile.makedirs(target)
+        for file in sorted(entry.files, key=lambda file: file.endswith(INDEX)):
+            files.link(self._path(file), files.join(target, file))
+        files.sync(target)
+        files.sync(os.path.dirname(target))
+        return files.join(target, entry.name)
