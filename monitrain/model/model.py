@@ -1,10 +1,12 @@
 """`Model`: which tensors of a graph are its inputs, its train op and its results."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+
+from monitrain.model.validation import flatten, validate
 
 
 class InOrder(tuple[Any, ...]):
@@ -26,15 +28,27 @@ class Model:
         outputs: What `predict` and `export` return.
         training: A boolean that is fed True for training and False otherwise.
         hooks: Hooks that belong to this graph.
+        train_loss: For a graph with separate towers for training and inference, the training
+            tower's loss. `loss`, `metrics` and `outputs` then belong to the inference tower.
+        train_metrics: The training tower's metrics, in such a graph.
+        keras: Set by `from_keras`: makes the Keras model from the variables' values.
     """
 
-    inputs: Mapping[str, Any]
-    train_op: Any
+    # The defaults let a forgotten part get a message that says what to pass.
+    inputs: Mapping[str, Any] = None  # type: ignore[assignment]
+    train_op: Any = None
     loss: tf.Tensor | None = None
     metrics: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     outputs: Mapping[str, tf.Tensor] = dataclasses.field(default_factory=dict)
     training: tf.Tensor | None = None
     hooks: Sequence[Any] = ()
+    train_loss: tf.Tensor | None = None
+    train_metrics: Mapping[str, Any] | None = None
+    keras: Callable[[Mapping[str, Any]], Any] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, value in validate(self).items():
+            object.__setattr__(self, name, value)
 
     @property
     def runs(self) -> tuple[Any, ...]:
@@ -43,4 +57,39 @@ class Model:
 
     @property
     def graph(self) -> tf.Graph:
-        return tf.nest.flatten(self.runs)[0].graph
+        return flatten(self.runs)[0].graph
+
+    @property
+    def step_loss(self) -> tf.Tensor | None:
+        """The loss to fetch beside the train op. Evaluation fetches `loss`."""
+        return self.loss if self.train_loss is None else self.train_loss
+
+    @property
+    def step_metrics(self) -> Mapping[str, Any]:
+        """The metrics to fetch beside the train op. Evaluation fetches `metrics`."""
+        return self.metrics if self.train_metrics is None else self.train_metrics
+
+    @staticmethod
+    def from_keras(
+        make_model: Callable[..., Any],
+        *,
+        loss: Any,
+        optimizer: Any,
+        metrics: Any = (),
+        hooks: Sequence[Any] = (),
+    ) -> Callable[..., "Model"]:
+        """Turn a function that makes a Keras model into a build function.
+
+        Give the result to a `Trainer`, return it from a build function of your own, or call it
+        in your own graph to get the `Model`. It takes the parameters of `make_model`.
+
+        Args:
+            make_model: Returns a new Sequential, functional or subclassed model.
+            loss: As for `keras.Model.compile`.
+            optimizer: A Keras optimiser or its name, or a `tf.compat.v1.train.Optimizer`.
+            metrics: As for `keras.Model.compile`.
+            hooks: Hooks that belong to this model.
+        """
+        from monitrain.model.keras import KerasBuild
+
+        return KerasBuild(make_model, loss, optimizer, metrics, hooks)

@@ -1,0 +1,125 @@
+"""Private parts of TensorFlow and Keras that building, mending and exporting a model need."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+_KERAS_3_STATE = "keras.src.backend.common.global_state"
+_KERAS_3_FRESH = ("object_name_uids", "global_seed_generator", "global_random_seed")
+_KERAS_2_BACKENDS = ("tf_keras.src.backend", "keras.src.backend")
+
+
+def add_control_inputs(op: tf.Operation, before: Iterable[tf.Operation]) -> None:
+    """Make `op`, which exists already, wait for `before`."""
+    op._add_control_inputs([other for other in before if other not in op.control_inputs])
+
+
+@contextlib.contextmanager
+def ordered_functions() -> Iterator[None]:
+    """Trace `cond` and `while_loop` as `tf.function` does: every write runs, in program order."""
+    graph = tf.compat.v1.get_default_graph()
+    was_ordered, was_v2 = graph._add_control_dependencies, tf.compat.v1.control_flow_v2_enabled()
+    graph._add_control_dependencies = True
+    if not was_v2:
+        tf.compat.v1.enable_control_flow_v2()
+    try:
+        yield
+    finally:
+        graph._add_control_dependencies = was_ordered
+        if not was_v2:
+            tf.compat.v1.disable_control_flow_v2()
+
+
+def make_untrainable(variable: tf.Variable) -> None:
+    variable._trainable = False
+    collection = variable.graph.get_collection_ref(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
+    collection[:] = [other for other in collection if other is not variable]
+
+
+def keras_owner(initial_value: Any) -> Any:
+    """The Keras 3 variable that is making a `tf.Variable` from `initial_value`, or None."""
+    if getattr(initial_value, "__qualname__", "").startswith("Variable._initialize_with_init"):
+        return initial_value.__closure__[
+            initial_value.__code__.co_freevars.index("self")
+        ].cell_contents
+    return None
+
+
+def keras_layers(layer: Any) -> list[Any]:
+    """A Keras 3 layer and every layer inside it."""
+    return list(layer._flatten_layers())
+
+
+def seed_generators(layer: Any) -> list[Any]:
+    """The `SeedGenerator`s of a Keras 3 layer and of every layer inside it."""
+    return [generator for inner in keras_layers(layer) for generator in inner._seed_generators]
+
+
+def compiled_metrics(model: Any) -> Any:
+    """The object that holds the metrics a Keras 3 model was compiled with, or None."""
+    return model._compile_metrics
+
+
+def keras_loss(model: Any, x: Any, y: Any, predicted: Any, *, training: bool) -> tf.Tensor:
+    """`compute_loss` as `fit` calls it, which allows overrides that take no `training`."""
+    return model._compute_loss(x, y, predicted, training=training)
+
+
+def keras_notes(tensor: Any) -> dict[str, tf.Tensor]:
+    """What Keras has attached to a tensor: its mask, and the logits behind a softmax."""
+    notes = {name: getattr(tensor, name, None) for name in ("_keras_mask", "_keras_logits")}
+    return {name: note for name, note in notes.items() if note is not None}
+
+
+def set_keras_notes(tensor: Any, notes: dict[str, tf.Tensor]) -> None:
+    for name, note in notes.items():
+        setattr(tensor, name, note)
+
+
+def copy_decay_exclusions(source: Any, target: Any) -> None:
+    """Carry over `exclude_from_weight_decay(var_names=...)`, which no config holds."""
+    if pattern := getattr(source, "_exclude_from_weight_decay_pattern", None):
+        target.exclude_from_weight_decay(var_names=[pattern.pattern])
+
+
+def eager_mode() -> contextlib.AbstractContextManager[None]:
+    """Run eagerly, even inside a graph or after `disable_v2_behavior()`."""
+    return tf.__internal__.eager_context.eager_mode()
+
+
+@contextlib.contextmanager
+def fresh_keras_state() -> Iterator[None]:
+    """Give Keras new name counters and random generators, then put back all that it had."""
+    saved = [dict(state) for state in _keras_states()]
+    names = [(seen, set(seen)) for seen in _keras_2("OBSERVED_NAMES")]
+    for state in _keras_states():
+        for name in (*_KERAS_3_FRESH, "generator"):
+            state.pop(name, None)
+    for seen, _ in names:
+        seen.clear()
+    try:
+        yield
+    finally:
+        for state, old in zip(_keras_states(), saved, strict=True):
+            state.clear()
+            state.update(old)
+        for seen, old_names in names:
+            seen.clear()
+            seen.update(old_names)
+
+
+def _keras_states() -> list[dict[str, Any]]:
+    """This thread's global state in each Keras; an empty one for a Keras that is not loaded."""
+    holders = [
+        getattr(sys.modules.get(_KERAS_3_STATE), "GLOBAL_STATE_TRACKER", None),
+        *(getattr(sys.modules.get(name), "_SEED_GENERATOR", None) for name in _KERAS_2_BACKENDS),
+    ]
+    return [{} if holder is None else vars(holder) for holder in holders]
+
+
+def _keras_2(attribute: str) -> list[Any]:
+    backends = (sys.modules.get(name) for name in _KERAS_2_BACKENDS)
+    return [getattr(backend, attribute) for backend in backends if hasattr(backend, attribute)]

@@ -1,0 +1,1 @@
+"""Checks of a graph and of its numbers, and reports about both."""

@@ -1,0 +1,141 @@
+"""Calls a build function in a graph of its own, so that one seed gives one model."""
+
+import dataclasses
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain.errors import UsageError
+from monitrain.model.freezing import Freezer
+from monitrain.model.isolation import isolated
+from monitrain.model.keras import KerasBuild
+from monitrain.model.model import Model
+from monitrain.model.parameters import bind, call
+
+_STEP = tf.compat.v1.GraphKeys.GLOBAL_STEP
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """A model, and the value that each of its parameters had (`specs` is the data's to tell)."""
+
+    model: Model
+    params: dict[str, Any]
+
+
+class _MakesOwnStep(BaseException):
+    """The build function creates the global step. No `except Exception` of its own hides this."""
+
+
+def build_model(
+    build: Callable[..., Any],
+    params: Mapping[str, Any],
+    *,
+    seed: int,
+    facts: Mapping[str, Any],
+    freeze: Sequence[str] = (),
+) -> Built:
+    """Call `build` in a fresh graph that has a global step.
+
+    Args:
+        build: Returns a `Model`, or what `Model.from_keras` returns.
+        params: The user's values for its parameters.
+        seed: Seeds the graph, Keras, and NumPy and Python until `build` returns.
+        facts: What the data tells, for the parameters that `params` leaves open.
+        freeze: Regular expressions for the variables that must not train.
+    """
+    values = bind(build, params, facts)
+    recorded = {name: value for name, value in values.items() if name != "specs"}
+
+    def run() -> Model:
+        model = call(build, values)
+        if isinstance(model, KerasBuild):
+            model = model.within(recorded, facts)
+        return _checked(model, build)
+
+    # Only running `build` shows whether it expects a global step or creates one.
+    try:
+        return Built(_in_fresh_graph(run, seed, freeze, give_step=True), recorded)
+    except _MakesOwnStep:
+        pass
+    return Built(_in_fresh_graph(run, seed, freeze, give_step=False), recorded)
+
+
+def _in_fresh_graph(
+    run: Callable[[], Model], seed: int, freeze: Sequence[str], *, give_step: bool
+) -> Model:
+    freezer = Freezer(freeze)
+
+    def notice_step(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+        is_step = kwargs.get("name") == _STEP and not graph.get_name_scope()
+        if is_step and give_step:
+            raise _MakesOwnStep
+        variable = create(**kwargs)
+        if is_step and not graph.get_collection(_STEP):
+            _adopt_step(variable)
+        return variable
+
+    with tf.Graph().as_default() as graph, isolated(seed):
+        graph.seed = seed
+        if give_step:
+            # Not `create_global_step`, which would also take the name from `get_variable`.
+            _adopt_step(tf.compat.v1.Variable(0, trainable=False, name=_STEP, dtype=tf.int64))
+        try:
+            with tf.variable_creator_scope(freezer), tf.variable_creator_scope(notice_step):
+                model = run()
+        except ValueError as error:
+            if give_step and f'"{_STEP}" already exists' in str(error):
+                raise _MakesOwnStep from None
+            if "No variables to optimize" in str(error):
+                freezer.require_trainable()
+            raise
+        except (AttributeError, ImportError) as error:
+            _explain_legacy_layers(error)
+            raise
+        steps = graph.get_collection_ref(_STEP)
+        steps[:] = {id(step): step for step in steps}.values()
+        if give_step and len(steps) > 1:
+            raise _MakesOwnStep
+        tf.compat.v1.train.get_or_create_global_step()
+        freezer.verify(model)
+        freezer.require_trainable()
+    return model
+
+
+def _adopt_step(variable: tf.Variable) -> None:
+    if not variable.dtype.is_integer:
+        raise UsageError(
+            f"The variable {_STEP} is {variable.dtype.base_dtype.name}, and must be an integer. "
+            "Use tf.compat.v1.train.get_or_create_global_step()."
+        )
+    tf.compat.v1.add_to_collection(_STEP, variable)
+
+
+def _checked(model: Any, build: Callable[..., Any]) -> Model:
+    name = getattr(build, "__name__", "The build function")
+    if not isinstance(model, Model):
+        fix = "End it with `return mt.Model(inputs={...}, train_op=...)`."
+        if hasattr(model, "fit"):
+            fix = f"For a Keras model, use mt.Model.from_keras({name}, loss=..., optimizer=...)."
+        returned = "None" if model is None else f"a {type(model).__name__}"
+        raise UsageError(f"{name} must return an mt.Model, but returned {returned}. {fix}")
+    if model.graph is not tf.compat.v1.get_default_graph():
+        raise UsageError(
+            f"{name} returned a Model from another graph. Make its ops inside the function, in "
+            "the default graph, or give the Trainer the Model itself."
+        )
+    return model
+
+
+def _explain_legacy_layers(error: Exception) -> None:
+    """Raise an error with the fix if `error` comes from v1 layers that lack Keras 2."""
+    text = str(error)
+    if "not available with Keras 3" in text or "Keras cannot be imported" in text:
+        installed = importlib.util.find_spec("tf_keras") is not None
+        install = "" if installed else 'Run `pip install ".[legacy]"` in the monitrain checkout. '
+        raise UsageError(
+            f"{text} tf.compat.v1.layers and tf.compat.v1.nn.rnn_cell need tf-keras, the `legacy` "
+            f"extra. {install}Set TF_USE_LEGACY_KERAS=1 before TensorFlow is imported."
+        ) from error

@@ -1,0 +1,36 @@
+"""Keeps one build from seeing or changing the process's generators and Keras's name counters."""
+
+import contextlib
+import contextvars
+import random
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from monitrain._tf.model import fresh_keras_state
+
+# NumPy's and Python's generators are shared by all threads, so builds take turns.
+_TURN = threading.RLock()
+_INSIDE = contextvars.ContextVar("isolated", default=False)
+
+
+@contextlib.contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Seed Python, NumPy and so Keras, and leave all three as they were."""
+    with _TURN, fresh_keras_state():
+        python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
+        random.seed(seed)
+        np.random.seed(seed if seed < 2**32 else divmod(seed, 2**32))
+        token = _INSIDE.set(True)
+        try:
+            yield
+        finally:
+            _INSIDE.reset(token)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def isolated_once(seed: int) -> contextlib.AbstractContextManager[None]:
+    """`isolated`, unless a build is under way whose names and generators must carry on."""
+    return contextlib.nullcontext() if _INSIDE.get() else isolated(seed)

@@ -1,0 +1,43 @@
+"""Runs Keras's code in a graph with the meaning it has in a `tf.function`."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from monitrain._tf.model import add_control_inputs, ordered_functions
+from monitrain.graphs import inner_nodes, is_write
+
+
+@contextlib.contextmanager
+def program_order() -> Iterator[list[tf.Operation]]:
+    """Make the block's ops read and write each variable in the order they were written in.
+
+    Keras assigns to variables and drops the op, which a session would never run. On exit, the
+    list holds the last write to each variable; running those runs all.
+    """
+    graph = tf.compat.v1.get_default_graph()
+    start = len(graph.get_operations())
+    final: list[tf.Operation] = []
+    with ordered_functions():
+        yield final
+    variables = tf.compat.v1.global_variables() + tf.compat.v1.local_variables()
+    initializers = {variable.initializer for variable in variables}
+    last_write: dict[tf.Tensor, tf.Operation] = {}
+    reads: dict[tf.Tensor, list[tf.Operation]] = collections.defaultdict(list)
+    for op in graph.get_operations()[start:]:
+        handles = {tensor for tensor in op.inputs if tensor.dtype == tf.resource}
+        if not handles or op in initializers:
+            continue
+        writes = is_write(op.type) or any(is_write(node.op) for node in inner_nodes(op))
+        if not writes and not any(output.consumers() for output in op.outputs):
+            continue
+        for handle in sorted(handles, key=lambda tensor: tensor.name):
+            add_control_inputs(op, [last_write[handle]] if handle in last_write else [])
+            if writes:
+                add_control_inputs(op, reads.pop(handle, ()))
+                last_write[handle] = op
+            else:
+                reads[handle].append(op)
+    final.extend(dict.fromkeys(last_write.values()))
