@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import weakref
 from typing import Any
 
 import numpy as np
@@ -154,6 +155,7 @@ class _GraphOps:
         held = tf.raw_ops.ReadVariableOp(resource=holder, dtype=tf.variant)
         self.cardinality = tf.raw_ops.DatasetCardinality(input_dataset=held)
         iterator = tf.raw_ops.IteratorV2(shared_name="", container="", **structure)
+        self.release = [tf.raw_ops.DestroyResourceOp(resource=r) for r in (holder, iterator)]
         self.initialize = tf.raw_ops.MakeIterator(dataset=held, iterator=iterator)
         tensors = tf.raw_ops.IteratorGetNext(iterator=iterator, **structure)
         element = private.decode(dataset.element_spec, tensors)
@@ -181,6 +183,7 @@ class _GraphReader(Reader):
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
         config.graph_options.place_pruned_graph = True  # The model may name other machines.
         self._session = tf.compat.v1.Session(graph=graph, config=config)
+        self._release = weakref.finalize(self, _release, self._session, self._ops)
         for table in graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
             if any(op in needed for op in graphs.upstream([table])):
                 self._session.run(table)
@@ -197,10 +200,15 @@ class _GraphReader(Reader):
         return bytes(self._session.run(self._ops.states[external_state]))
 
     def close(self) -> None:
-        self._session.close()
+        self._release()
 
     def _initialize(self) -> None:
         self._session.run(self._ops.initialize)
 
     def _deserialize(self, state: bytes) -> None:
         self._session.run(self._ops.restore, {self._ops.state: state})
+
+
+def _release(session: tf.compat.v1.Session, ops: _GraphOps) -> None:
+    session.run(ops.release)  # A shuffle that outlives its session logs a warning.
+    session.close()
