@@ -1,6 +1,7 @@
 """Editing a graph that is already built: its edges, its functions and what its names mean."""
 
 import contextlib
+import copy
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tensorflow.python.ops import handle_data_util
 
 from monitrain._tf.graph import function_def
 
+_COPY = "__copy"
 LOOPS = frozenset({"While", "StatelessWhile"})
 _CALLS = LOOPS | {
     *("If", "StatelessIf", "Case", "StatelessCase"),
@@ -45,9 +47,9 @@ def _function_attrs(node: Any) -> list[Any]:
     ]
 
 
-def unused_function_name(graph: tf.Graph, base: str) -> str:
-    """A name that no function has, in `graph` or in the eager context."""
-    while graph._is_function(name := f"{base}_{ops.uid()}"):
+def copy_name(graph: tf.Graph, original: str) -> str:
+    """A name for a copy of a function that none has, in `graph` or in the eager context."""
+    while graph._is_function(name := f"{original}{_COPY}{ops.uid()}"):
         pass
     return name
 
@@ -68,9 +70,9 @@ def move_consumers(old: tf.Tensor, new: tf.Tensor, keep: Collection[tf.Operation
                 set_input(user, index, new)
 
 
-def move_waiters(old: tf.Operation, new: tf.Operation) -> None:
+def move_waiters(old: tf.Operation, new: tf.Operation, keep: Collection[tf.Operation] = ()) -> None:
     """Make whatever has a control dependency on `old` wait for `new` instead."""
-    for user in old._control_outputs:
+    for user in [op for op in old._control_outputs if op not in keep]:
         others = [op for op in user.control_inputs if op is not old]
         user._remove_all_control_inputs()
         user._add_control_inputs([*others, new])
@@ -122,8 +124,7 @@ def add_node(graph: tf.Graph, node: Any, inputs: Sequence[tf.Tensor]) -> tf.Oper
 
 def open_function(graph: tf.Graph, name: str) -> Any:
     """A copy to edit of one of `graph`'s functions: a graph with `inputs` and `outputs`."""
-    definition = type(function_def(graph, name))()
-    definition.CopyFrom(function_def(graph, name))
+    definition = copy.deepcopy(function_def(graph, name))
     with graph.as_default():
         body = function_def_to_graph.function_def_to_graph(definition, propagate_device_spec=True)
     pending = list(definition.node_def)  # The copy needs the functions it uses, at any depth.
@@ -135,29 +136,52 @@ def open_function(graph: tf.Graph, name: str) -> Any:
     return body
 
 
-def close_function(
-    graph: tf.Graph, body: Any, name: str, without: Collection[tf.Operation] = ()
-) -> None:
-    """Add `body`, from `open_function`, to `graph` as the function `name`, less some dead ops."""
+def define(graph: tf.Graph, body: Any, without: Collection[tf.Operation] = ()) -> Any:
+    """The `FunctionDef` of `body`, from `open_function`, under a new name, less some dead ops."""
     attrs = dict(function_def(graph, body.name).attr)
     attrs.pop("_input_shapes", None)
-    library = tf.compat.v1.GraphDef()
-    definition = library.library.function.add()
-    definition.CopyFrom(atomic_function.from_func_graph(name, body, attrs).definition)
+    function = atomic_function.from_func_graph(copy_name(graph, body.name), body, attrs)
+    definition = copy.deepcopy(function.definition)
     dead = {op.name for op in without}
     nodes = [node for node in definition.node_def if node.name not in dead]
     del definition.node_def[:]
     definition.node_def.extend(nodes)
+    return definition
+
+
+def close_function(graph: tf.Graph, body: Any, without: Collection[tf.Operation]) -> str:
+    """Add an edited `body` to `graph` as a new function, and return its name."""
+    definition = define(graph, body, without)
     for function in body._functions.values():
         graph._add_function(function)
     with graph.as_default():
-        tf.import_graph_def(library, name="")
+        tf.import_graph_def(tf.compat.v1.GraphDef(library={"function": [definition]}), name="")
+    return definition.signature.name
 
 
-def traced_graph(graph: tf.Graph, name: str) -> tf.Graph | None:
-    """The graph in which Python built a function, whose ops know their source lines."""
-    function = graph._get_function(name)
+def traced_graph(graph: tf.Graph, name: str) -> Any:
+    """The graph in which Python built a function or its original, if there still is one."""
+    function = graph._get_function(name.partition(_COPY)[0])
     return getattr(function, "_cached_graph", None)
+
+
+def traced_op(graph: tf.Graph, function: str | None, name: str) -> tf.Operation | None:
+    """An op of `graph`, or of one of its functions, in the form that knows its source line."""
+    return find_op(graph if function is None else traced_graph(graph, function), name)
+
+
+def find_op(graph: tf.Graph | None, name: str) -> tf.Operation | None:
+    try:
+        return None if graph is None else graph.get_operation_by_name(name)
+    except KeyError:
+        return None
+
+
+def forward_graphs(graph: tf.Graph) -> list[tf.Graph]:
+    """Where the ops may be whose gradients `graph` holds, the likeliest first."""
+    forward = [graph._forward_graph] if hasattr(graph, "_forward_graph") else []
+    captured = getattr(graph, "external_captures", ())
+    return [*forward, graph, *(t.graph for t in captured if tf.is_symbolic_tensor(t))]
 
 
 def automatic_seeds(graph: tf.Graph | None) -> range:

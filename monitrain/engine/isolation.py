@@ -107,7 +107,7 @@ def _copy_callees(graph: tf.Graph, node: Any, library: Any, renamed: dict[str, s
         if name not in renamed:
             function = library.function.add()
             function.CopyFrom(function_def(graph, name))
-            renamed[name] = rewiring.unused_function_name(graph, f"{name}_isolated")
+            renamed[name] = rewiring.copy_name(graph, name)
             function.signature.name = renamed[name]
             for inner in function.node_def:
                 _copy_callees(graph, inner, library, renamed)

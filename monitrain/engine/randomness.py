@@ -137,8 +137,7 @@ def _inexact(op: tf.Operation) -> Iterator[str]:
             reason = "draws random numbers from a state that cannot be saved"
         else:
             continue
-        traced = function and rewiring.traced_graph(op.graph, function)
-        line = graphs.source_line(traced.get_operation_by_name(node.name) if traced else op)
+        line = graphs.source_line(rewiring.traced_op(op.graph, function, node.name) or op)
         yield f"{node.name} ({node.op}{f' at {line}' if line else ''}) {reason}."
 
 
@@ -208,6 +207,4 @@ def _keyed_function(call: tf.Operation, name: str, index: int, site: _Site, adva
             body.control_outputs = [new.op if c is op else c for c in body.control_outputs]
         if advance:
             body.outputs.append(key + 1)
-    keyed_name = rewiring.unused_function_name(call.graph, f"{name}_keyed")
-    rewiring.close_function(call.graph, body, keyed_name, without=targets)
-    return keyed_name
+    return rewiring.close_function(call.graph, body, without=targets)

@@ -223,16 +223,13 @@ def test_each_dropout_costs_no_op_of_its_own_but_a_bitcast():
     assert count([x, key_random_ops([y]).key]) == before + 4
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_xla_draws_the_same_bits(graph, version):
-    with places.control_flow(version):
-        values = places.cond_in_loop(lambda: tf.random.uniform([9]))
-    key = key_random_ops([values]).key
-    definition = graph.as_graph_def()
+def test_xla_draws_the_same_bits():
+    def draw():
+        return places.cond_in_loop(lambda: tf.random.uniform([9], 0, 2**30, tf.int32, seed=1))
 
-    @tf.function(jit_compile=True, autograph=False)
-    def compiled(value):
-        return tf.import_graph_def(definition, {key.name: value}, [values.name])[0]
-
-    fed = v1.placeholder(tf.int64, [2])
-    np.testing.assert_array_equal(*run([values, compiled(fed)], {key: [5, 6], fed: [5, 6]}))
+    results = []
+    for compiled in (False, True):
+        with tf.Graph().as_default():
+            values = tf.function(draw, autograph=False, jit_compile=compiled)()
+            results.append(run(values, {key_random_ops([values]).key: [5, 6]}))
+    np.testing.assert_array_equal(*results)
