@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops import cache_op, shuffle_op
+from tensorflow.python.data.ops import cache_op, repeat_op, shuffle_op
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
@@ -33,15 +33,21 @@ def decode(spec: Any, tensors: list[tf.Tensor]) -> Any:
     return structure.from_compatible_tensor_list(spec, tensors)
 
 
-def shuffles(dataset: tf.data.Dataset) -> Iterator[tuple[tuple[tf.Tensor, tf.Tensor], bool]]:
-    """For each shuffle: its two seeds, and whether each pass gets a new order from it."""
-    stack = [(dataset, False)]
+class Shuffle(NamedTuple):
+    seeds: tuple[tf.Tensor, tf.Tensor]
+    reshuffles: bool  # Whether each pass gets a new order from it.
+    repeated: bool  # Whether the dataset itself makes several passes over it.
+
+
+def shuffles(dataset: tf.data.Dataset) -> Iterator[Shuffle]:
+    stack = [(dataset, False, False)]
     while stack:
-        dataset, cached = stack.pop()
+        dataset, cached, repeated = stack.pop()
         while isinstance(getattr(dataset, "_dataset", None), tf.data.Dataset):
             dataset = dataset._dataset  # The v1 classes wrap the v2 ones.
         if isinstance(dataset, shuffle_op._ShuffleDataset):
             reshuffles = dataset._reshuffle_each_iteration is not False and not cached
-            yield (dataset._seed, dataset._seed2), reshuffles
+            yield Shuffle((dataset._seed, dataset._seed2), reshuffles, repeated)
         cached = cached or isinstance(dataset, cache_op.CacheDataset)
-        stack += [(source, cached) for source in dataset._inputs()]
+        repeated = repeated or isinstance(dataset, repeat_op._RepeatDataset)
+        stack += [(source, cached, repeated) for source in dataset._inputs()]

@@ -42,7 +42,7 @@ class DatasetSource(StreamSource):
         if self._batches is None:
             self._reader.start(self._cursor.epoch)
         reason = iterator_state.unsaved_part(lambda: self._reader.serialize("fail"))
-        seeds = [seeds for seeds, _ in private.shuffles(self._dataset)]
+        seeds = [shuffle.seeds for shuffle in private.shuffles(self._dataset)]
         if reason is None and any(map(iterator_state.is_unseeded, seeds)):
             reason = iterator_state.UNSEEDED
         return reason and f"the {self._plan.role} is a Dataset that {reason}"

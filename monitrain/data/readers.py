@@ -22,14 +22,16 @@ class _Shuffles:
     """Where a dataset's shuffles stand. They belong to the dataset: every iterator moves them."""
 
     origin: bytes | None = None  # An iterator's state at the start of the first epoch.
-    last: tuple[int, int] | None = None  # The id of the reader that moved them, and its epoch.
+    last: tuple[object, int] | None = None  # Who moved them last, and for which epoch.
 
 
 class Reader(abc.ABC):
     """Reads elements as flat lists of arrays. Epoch n's order does not depend on other readers."""
 
     def __init__(self, dataset: tf.data.Dataset, shuffles: _Shuffles) -> None:
-        self._reshuffles = sum(again for _, again in private.shuffles(dataset))
+        self._reshuffles = [shuffle for shuffle in private.shuffles(dataset) if shuffle.reshuffles]
+        self._repeats = any(shuffle.repeated for shuffle in self._reshuffles)
+        self._me = object()
         self._shuffles = shuffles
 
     @abc.abstractmethod
@@ -55,14 +57,14 @@ class Reader(abc.ABC):
     def start(self, epoch: int) -> None:
         shuffles = self._shuffles
         self._initialize()
-        if self._reshuffles and shuffles.last != (id(self), epoch - 1):
+        if self._reshuffles and shuffles.last != (self._me, epoch - 1):
             if shuffles.last is None:
                 shuffles.origin = self.save()
             elif shuffles.origin is not None:
                 self._deserialize(shuffles.origin)
             for _ in range(epoch):  # Each draws an epoch's seeds and reads nothing.
                 self._initialize()
-        shuffles.last = id(self), epoch
+        shuffles.last = self._me, epoch
 
     def save(self) -> bytes | None:
         """The iterator's state, or None if TensorFlow cannot save it."""
@@ -72,14 +74,18 @@ class Reader(abc.ABC):
             return None
 
     def is_whole(self, state: bytes) -> bool:
-        """TensorFlow leaves out a shuffle that has run out, and so forgets its later orders."""
-        return state.count(_SHUFFLE_MARK) >= self._reshuffles
+        """TensorFlow leaves out a shuffle that has run out, and so forgets its later orders.
+
+        `start` makes up for that between epochs, but nothing can inside the dataset's own `repeat`.
+        """
+        return not self._repeats or state.count(_SHUFFLE_MARK) >= len(self._reshuffles)
 
     def restore(self, epoch: int, state: bytes) -> None:
         self.start(0)
-        self._shuffles.last = id(self), -2
+        self._shuffles.last = None, epoch
         self._deserialize(state)
-        self._shuffles.last = id(self), epoch
+        if self._repeats:
+            self._shuffles.last = self._me, epoch
 
 
 def open_reader(dataset: tf.data.Dataset, role: str) -> Reader:
