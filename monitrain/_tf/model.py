@@ -1,6 +1,7 @@
 """Private parts of TensorFlow and Keras that building, mending and exporting a model need."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ import tensorflow as tf
 _KERAS_3_STATE = "keras.src.backend.common.global_state"
 _KERAS_3_FRESH = ("object_name_uids", "global_seed_generator", "global_random_seed")
 _KERAS_2_BACKENDS = ("tf_keras.src.backend", "keras.src.backend")
+_KERAS_SOURCE = re.compile(r"[\\/](tf_)?keras[\\/]src[\\/]")
 
 
 def add_control_inputs(op: tf.Operation, before: Iterable[tf.Operation]) -> None:
@@ -123,3 +125,18 @@ def _keras_states() -> list[dict[str, Any]]:
 def _keras_2(attribute: str) -> list[Any]:
     backends = (sys.modules.get(name) for name in _KERAS_2_BACKENDS)
     return [getattr(backend, attribute) for backend in backends if hasattr(backend, attribute)]
+
+
+def keras_method(op: tf.Operation) -> str | None:
+    """What Keras was doing when it made `op`: a layer's "call", or "other". None if not Keras."""
+    frames = list(op.traceback or ())
+    in_keras = {frame.name for frame in frames if _KERAS_SOURCE.search(frame.filename)}
+    if not in_keras:
+        return None
+    phases = [frame.name for frame in frames if frame.name in ("call", "build")]
+    return "call" if "__call__" in in_keras and phases[-1:] == ["call"] else "other"
+
+
+def set_initial_value(variable: tf.Variable, value: tf.Tensor) -> None:
+    variable.initializer._update_input(1, value)
+    variable._initial_value = value

@@ -24,16 +24,16 @@ def program_order() -> Iterator[list[tf.Operation]]:
         yield final
     variables = tf.compat.v1.global_variables() + tf.compat.v1.local_variables()
     initializers = {variable.initializer for variable in variables}
-    last_write: dict[tf.Tensor, tf.Operation] = {}
-    reads: dict[tf.Tensor, list[tf.Operation]] = collections.defaultdict(list)
+    last_write: dict[str, tf.Operation] = {}
+    reads: dict[str, list[tf.Operation]] = collections.defaultdict(list)
     for op in graph.get_operations()[start:]:
-        handles = {tensor for tensor in op.inputs if tensor.dtype == tf.resource}
+        handles = {tensor.name for tensor in op.inputs if tensor.dtype == tf.resource}
         if not handles or op in initializers:
             continue
         writes = is_write(op.type) or any(is_write(node.op) for node in inner_nodes(op))
         if not writes and not any(output.consumers() for output in op.outputs):
             continue
-        for handle in sorted(handles, key=lambda tensor: tensor.name):
+        for handle in sorted(handles):
             add_control_inputs(op, [last_write[handle]] if handle in last_write else [])
             if writes:
                 add_control_inputs(op, reads.pop(handle, ()))

@@ -1,0 +1,198 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from tf_keras.src.legacy_tf_layers.normalization import batch_normalization
+
+from monitrain.diagnostics.mistakes import Findings, find_mistakes
+from monitrain.model import call_layer
+
+v1 = tf.compat.v1
+BATCH = np.full((8, 2, 2, 3), 2.0, np.float32)
+
+
+@pytest.fixture(params=["control flow v2", "control flow v1"])
+def x(request, graph):
+    if request.param.endswith("v1"):
+        v1.disable_control_flow_v2()
+    yield v1.placeholder(tf.float32, [None, 2, 2, 3], name="x")
+    v1.enable_control_flow_v2()
+
+
+@pytest.fixture
+def training(graph):
+    return v1.placeholder(tf.bool, [], name="training")
+
+
+def minimize(result, var_list=None):
+    loss = tf.reduce_mean(tf.square(result * tf.Variable(1.0, name="scale")))
+    return v1.train.GradientDescentOptimizer(0.0).minimize(loss, var_list=var_list), loss
+
+
+def examine(result, *feeds):
+    train_op, loss = minimize(result)
+    return train_op, find_mistakes([train_op], feeds, loss)
+
+
+def run(fetches, feed, steps):
+    with v1.Session() as session:
+        session.run(v1.global_variables_initializer())
+        results = [session.run(fetches, feed) for _ in range(steps)]
+        return results, session.run({v.op.name: v for v in v1.global_variables()})
+
+
+NORMS = {
+    "v1": lambda x, t: batch_normalization(x, training=True, momentum=0.5),
+    "v1 switched": lambda x, t: batch_normalization(x, training=t, momentum=0.5),
+    "v1 unfused": lambda x, t: batch_normalization(x, training=t, momentum=0.5, fused=False),
+    "keras 2": lambda x, t: tf_keras.layers.BatchNormalization(momentum=0.5)(x, training=True),
+    "keras 2 switched": lambda x, t: tf_keras.layers.BatchNormalization(momentum=0.5)(x, t),
+    "keras 3": lambda x, t: keras.layers.BatchNormalization(momentum=0.5)(x, training=True),
+}
+
+
+@pytest.mark.parametrize("norm", NORMS.values(), ids=NORMS)
+def test_forgotten_statistics_are_updated_for_the_trained_tower_only(x, training, norm):
+    with v1.variable_scope("trained"):
+        result = norm(x, training)
+    with v1.variable_scope("copy"):
+        tf.nn.relu(norm(x, training))
+        tf.nn.relu(norm(v1.placeholder(tf.float32, x.shape), training))
+    train_op, findings = examine(result, x, training)
+    assert findings.errors == []
+    assert "now run with each step: trained/" in findings.notes[0]
+    _, values = run([train_op, findings.updates], {x: BATCH, training: True}, steps=2)
+    means = [value[0] for name, value in values.items() if "moving_mean" in name]
+    assert means == pytest.approx([1.5, 0, 0])
+
+
+def test_a_second_call_finds_the_same_and_changes_nothing(x, graph):
+    hidden = keras.layers.BatchNormalization()(x, training=True)
+    train_op, loss = minimize(keras.layers.Dropout(0.5)(hidden, training=True))
+    first = find_mistakes([train_op], [x], loss)
+    definition = graph.as_graph_def()
+    assert find_mistakes([train_op], [x], loss) == first
+    assert (len(first.updates), graph.as_graph_def()) == (3, definition)
+
+
+def test_dropout_draws_the_masks_that_keras_would(x):
+    layer = keras.layers.Dropout(0.5, seed=1)
+    layer(v1.placeholder(tf.float32, x.shape), training=True)
+    result = layer(x, training=True)
+    train_op, findings = examine(result, x)
+    steps, _ = run([result, train_op, findings.updates], {x: BATCH}, steps=30)
+    with tf.__internal__.eager_context.eager_mode():
+        layer = keras.layers.Dropout(0.5, seed=1)
+        expected = [layer(BATCH, training=True).numpy() for _ in steps]
+    np.testing.assert_equal([step[0] for step in steps], expected)
+
+
+def test_any_collected_update_runs(x):
+    average = v1.train.ExponentialMovingAverage(0.5)
+    mean = tf.reduce_mean(x, name="mean")
+    count = v1.Variable(0, trainable=False, name="count", use_resource=False)
+    for update in (average.apply([mean]), count.assign_add(1)):
+        v1.add_to_collection(v1.GraphKeys.UPDATE_OPS, update)
+    train_op, findings = examine(x, x)
+    _, values = run([train_op, findings.updates], {x: BATCH}, steps=2)
+    assert (values["count"], values["mean/ExponentialMovingAverage"]) == (2, 1.5)
+
+
+def twice(layer, x):
+    return layer(layer(x, training=True), training=True)
+
+
+def in_cond(x, training):
+    layer = keras.layers.BatchNormalization()
+    layer.build(x.shape)
+    return tf.cond(training, lambda: layer(x, training=True), lambda: layer(x, training=False))
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda x, t: twice(keras.layers.BatchNormalization(), x), "overwrite one another"),
+        (lambda x, t: twice(keras.layers.Dropout(0.5), x), "overwrite one another"),
+        (in_cond, "is inside"),
+        (lambda x, t: keras.random.dropout(x, 0.5, seed=1), "constant seed"),
+        (
+            lambda x, t: keras.layers.SpectralNormalization(keras.layers.Dense(2))(
+                x, training=True
+            ),
+            "before or after the optimiser",
+        ),
+    ],
+)
+def test_what_is_unclear_is_refused(x, training, forward, message):
+    _, findings = examine(forward(x, training), x, training)
+    assert any(message in error and "test_mistakes.py:" in error for error in findings.errors)
+
+
+def frozen(x):
+    layer = keras.layers.BatchNormalization(trainable=False)
+    return layer(x, training=True)
+
+
+def wired(x):
+    result = batch_normalization(x, training=True)
+    with tf.control_dependencies(v1.get_collection(v1.GraphKeys.UPDATE_OPS)):
+        return tf.identity(result)
+
+
+def with_manual_assigns(x):
+    target = tf.Variable(0.0, trainable=False)
+    target.assign(tf.reduce_mean(x))
+    v1.train.Saver()
+    return x + target + v1.metrics.mean(x)[0]
+
+
+RIGHT = {
+    "frozen": lambda x, t: frozen(x),
+    "inference": lambda x, t: keras.layers.BatchNormalization()(x, training=False),
+    "v1 inference": lambda x, t: batch_normalization(x, training=False),
+    "wired": lambda x, t: wired(x),
+    "call_layer": lambda x, t: call_layer(keras.layers.BatchNormalization(), x, training=t),
+    "manual assigns": lambda x, t: with_manual_assigns(x),
+    "stateful dropout": lambda x, t: tf.nn.dropout(x, 0.5, seed=1),
+    "fixed noise": lambda x, t: x + tf.random.stateless_normal([3], [1, 2]),
+    "seed from the step": lambda x, t: tf.nn.experimental.stateless_dropout(
+        x, 0.5, [v1.train.get_or_create_global_step(), 0]
+    ),
+}
+
+
+@pytest.mark.parametrize("forward", RIGHT.values(), ids=RIGHT)
+def test_a_right_graph_has_no_findings(x, training, forward):
+    assert examine(forward(x, training), x, training)[1] == Findings()
+
+
+def test_keras_2_in_its_default_inference_mode_is_not_reported(x):
+    _, findings = examine(tf_keras.layers.BatchNormalization()(x), x)
+    assert (findings.errors, findings.notes) == ([], [])
+
+
+def test_the_other_half_of_a_gan_keeps_its_own_updates(x):
+    with v1.variable_scope("generator"):
+        fake = batch_normalization(x, training=True)
+    generator_updates = v1.get_collection(v1.GraphKeys.UPDATE_OPS)
+    with v1.variable_scope("critic"):
+        score = fake * v1.get_variable("w", [])
+    loss, optimizer = tf.reduce_mean(score), v1.train.GradientDescentOptimizer(0.1)
+    generator_op, critic_op = (
+        optimizer.minimize(loss, var_list=v1.trainable_variables(half))
+        for half in ("generator", "critic")
+    )
+    tf.group(generator_op, generator_updates)
+    assert find_mistakes([critic_op], [x], loss) == Findings()
+
+
+def test_only_variables_that_no_gradient_can_reach_are_listed(x):
+    names = ("used", "left_out", "stopped", "cast", "unused")
+    used, left_out, stopped, cast, unused = (tf.Variable(1.0, name=name) for name in names)
+    tf.Variable(1.0, trainable=False)
+    result = x * used * left_out * tf.stop_gradient(stopped) * tf.cast(cast > 0, tf.float32)
+    train_op, loss = minimize(result, [used, stopped, cast, unused])
+    for given in (loss, None):
+        (note,) = find_mistakes([train_op], [x], given).notes
+        assert "will not change: stopped, cast, unused." in note
