@@ -36,10 +36,10 @@ class Checkpoint:
         with files.explained(f"read the checkpoint {self.prefix}"):
             info = read_info(self.prefix)
             if info is None:
-                if files.gfile.exists(self.prefix + INDEX) or files.gfile.exists(self.prefix):
-                    return {}
-                raise DamagedError(self.prefix, f"its {INDEX} file is missing")
-            text, blob = (files.read(self.prefix + suffix) or b"" for suffix in (STATE, BLOB))
+                require(self.prefix)
+                return {}
+            text = files.read(self.prefix + STATE) or b""
+            blob = (BLOB in info.suffixes and files.read(self.prefix + BLOB)) or b""
         if checksum(text, blob) != info.state_crc32:
             raise DamagedError(self.prefix, "its saved state is missing or altered")
         return state.decode(text, blob)
@@ -47,7 +47,7 @@ class Checkpoint:
 
 @dataclasses.dataclass(frozen=True)
 class Info:
-    """What monitrain notes beside each checkpoint. The defaults describe one that it did not write."""
+    """What monitrain notes beside a checkpoint. The defaults describe one it did not write."""
 
     serial: int = 0
     pins: list[str] = dataclasses.field(default_factory=list)
@@ -76,6 +76,18 @@ class Entry:
     def complete(self) -> bool:
         return self.name + INDEX in self.files or self.name in self.files
 
+    @property
+    def managed(self) -> bool:
+        """Stock drops from its list the checkpoints that it keeps for good; so they stay out."""
+        return self.complete and (self.listed or self.info.serial > 0)
+
+
+def require(prefix: str) -> None:
+    """Raise `DamagedError` unless the checkpoint has its index."""
+    directory, name = os.path.split(prefix)
+    if {name + INDEX, name}.isdisjoint(files.names_in(directory)):
+        raise DamagedError(prefix, f"its {INDEX} file is missing")
+
 
 def checksum(text: bytes, blob: bytes) -> int:
     return zlib.crc32(blob, zlib.crc32(text))
@@ -97,7 +109,7 @@ def read_info(prefix: str) -> Info | None:
     raise DamagedError(prefix, f"its {INFO} file is altered")
 
 
-def _listed_names(directory: str) -> list[str]:
+def listed_names(directory: str) -> list[str]:
     """The `checkpoint` file's entries, latest last, without the directory they once were in."""
     content = files.read(files.join(directory, POINTER)) or b""
     try:
@@ -116,8 +128,8 @@ def _unnamed_step(prefix: str) -> int:
         return 0
 
 
-def describe(directory: str, name: str, parts: Iterable[str], names: set[str]) -> Entry:
-    """The entry for `name`, whose index and data files are `parts`, among the directory's `names`."""
+def _entry(directory: str, name: str, parts: Iterable[str], names: set[str]) -> Entry:
+    """The entry for `name`, given its index and data files and all the directory's `names`."""
     prefix = files.join(directory, name)
     try:
         info = read_info(prefix) or Info()
@@ -135,7 +147,7 @@ def describe(directory: str, name: str, parts: Iterable[str], names: set[str]) -
 def scan(directory: str) -> list[Entry]:
     """Everything that is or was a checkpoint, oldest first."""
     with files.explained(f"read {directory}"):
-        order = {name: place for place, name in enumerate(_listed_names(directory))}
+        order = {name: place for place, name in enumerate(listed_names(directory))}
         names = set(files.names_in(directory))
         parts = collections.defaultdict(list)
         for file in names:
@@ -144,7 +156,7 @@ def scan(directory: str) -> list[Entry]:
             elif file in order:  # TensorFlow's first format: one file, with no suffix.
                 parts[file].append(file)
         entries = [
-            describe(directory, name, found, names)
+            _entry(directory, name, found, names)
             for name, found in parts.items()
             # Other things are called *.index too.
             if found != [name + INDEX] or name in order or {name + META, name + INFO} & names
@@ -177,7 +189,7 @@ def current(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in whole if newest[entry.basename, entry.checkpoint.step] is entry]
 
 
-def settled_scan(directory: str) -> list[Entry]:
+def _settled_scan(directory: str) -> list[Entry]:
     """A scan that no writer's commit fell into the middle of."""
     entries = scan(directory)
     for _ in range(20):
@@ -189,11 +201,11 @@ def settled_scan(directory: str) -> list[Entry]:
 
 def list_checkpoints(directory: files.Path) -> list[Checkpoint]:
     """The directory's checkpoints, oldest first."""
-    return [entry.checkpoint for entry in current(settled_scan(files.absolute(directory)))]
+    return [entry.checkpoint for entry in current(_settled_scan(files.absolute(directory)))]
 
 
 def find_checkpoint(path: files.Path, which: str | int = "latest") -> Checkpoint:
-    """Choose "latest", a pin such as "best", or a step; or take the checkpoint that `path` names."""
+    """Choose "latest", a pin such as "best", or a step; or the checkpoint that `path` names."""
     return candidates(path, which)[-1].checkpoint
 
 
@@ -201,9 +213,9 @@ def candidates(path: files.Path, which: str | int) -> list[Entry]:
     """The checkpoints that would do, the first choice last."""
     path = files.absolute(path)
     directory, name = os.path.split(path)
-    entries = current(settled_scan(path)) if files.gfile.isdir(path) else []
-    if not entries and name == POINTER:
-        entries = current(settled_scan(directory))
+    entries = current(_settled_scan(path)) if files.gfile.isdir(path) else []
+    if not entries and name == POINTER and not files.gfile.isdir(path):
+        entries = current(_settled_scan(directory))
     if not entries:
         return [_named(directory, name)]
     if which == "latest":

@@ -92,7 +92,8 @@ class Checkpointer:
             with files.explained(f"tidy {self.directory}"):
                 self._store.tidy()
         finally:
-            self._unlock()
+            if self._thread is None:  # An interrupted wait leaves the save running.
+                self._unlock()
 
     def _unlock(self) -> None:
         lock, self._lock = self._lock, None
@@ -121,6 +122,7 @@ class Checkpointer:
         """Restore the newest good checkpoint. Returns None only if there is none, good or bad."""
         self._ready()
         entries = catalog.scan(self.directory)
+        self._check_pointer(entries)
         rejected: list[tuple[Entry, str, str]] = []
         for entry in reversed(entries):
             try:
@@ -147,6 +149,18 @@ class Checkpointer:
             )
         return None
 
+    def _check_pointer(self, entries: list[Entry]) -> None:
+        listed = catalog.listed_names(self.directory)
+        if not listed or any(entry.name == listed[-1] for entry in entries):
+            return
+        pointer = files.join(self.directory, catalog.POINTER)
+        problem = f"{pointer} names {listed[-1]!r} as the latest, but it is not in that directory."
+        if not entries:
+            raise CheckpointError(
+                f"{problem} Put its files there to resume, or delete {pointer} to start again."
+            )
+        _log.warning("%s Resuming from the newest one that is.", problem)
+
     def _restore(self, session: Any, entry: Entry) -> list[str]:
         extra = restoring.restore(session, self.saver, self._items, entry.checkpoint, _WAY_FORWARD)
         self._health.excuse(entry.info.nonfinite)
@@ -165,12 +179,10 @@ class Checkpointer:
                 _log.warning(
                     "The checkpoint at step %d holds variables that the model lacks: %s. "
                     "New checkpoints will not have them, so it is kept as %s.",
-                    *(step, some(extra), self._store.keep_copy(entry, "kept")),
+                    *(step, some(extra), self._store.keep_copy(entry)),
                 )
             entries = catalog.scan(self.directory)
-            older = [
-                e.name for e in entries if e.name != entry.name and (e.listed or e.info.serial)
-            ]
+            older = [e.name for e in entries if e.managed and e.name != entry.name]
             self._store.point_at([*older, entry.name])
         return next(e.checkpoint for e in entries if e.name == entry.name)
 

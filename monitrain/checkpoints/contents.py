@@ -11,7 +11,7 @@ from monitrain.errors import UsageError
 
 Saver = tf.compat.v1.train.Saver
 _READS = {"Identity", "ReadVariableOp"}
-VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
+_VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _OPTIMIZER_SOURCES = ("/training/optimizer.py", "keras/src/optimizers/", "keras/optimizer")
 
 
@@ -29,7 +29,7 @@ class Item:
         """The shape that the checkpoint must have. Tables and iterators may have any."""
         if self.part:
             return tf.TensorShape([int(size) for size in self.part.split()[:-1]])
-        return self.tensor.shape if self.source.type in VARIABLES else tf.TensorShape(None)
+        return self.tensor.shape if self.source.type in _VARIABLES else tf.TensorShape(None)
 
     @property
     def dtype(self) -> tf.DType:
@@ -72,12 +72,10 @@ def _source(tensor: tf.Tensor) -> tf.Operation:
     return tensor.op
 
 
-def variables_by_op(graph: tf.Graph, key: str) -> dict[tf.Operation, Any]:
-    """A collection's variables. A distributed one is represented by its first copy."""
-    variables = (
-        getattr(variable, "values", [variable])[0] for variable in graph.get_collection(key)
-    )
-    return {variable.op: variable for variable in variables}
+def global_variables(graph: tf.Graph) -> list[list[Any]]:
+    """Each variable as a list of its copies: one, unless a distribution strategy mirrors it."""
+    variables = graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
+    return [list(getattr(variable, "values", [variable])) for variable in variables]
 
 
 def is_optimizer_state(variable: tf.Operation) -> bool:

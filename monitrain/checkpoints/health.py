@@ -9,11 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain import graphs
+from monitrain._tf.graph import is_stateful
 from monitrain.checkpoints import contents
 from monitrain.checkpoints.contents import Item
 
 Findings = dict[str, set[str]]  # For each variable, which of "nan", "inf" and "-inf" it holds.
 _STATISTICS = re.compile(r"(moving|running)_(mean|var)")
+_RANDOM = re.compile("^Random|TruncatedNormal")
 _FETCH_ELEMENTS = 2**26
 
 
@@ -29,6 +31,28 @@ def nonfinite(values: Iterable[tuple[str, Any]]) -> Findings:
     return {name: kinds for name, kinds in found.items() if kinds}
 
 
+def _examine(session: Any, tensors: list[tuple[str, tf.Tensor]]) -> Findings:
+    """Fetch in few runs, but never a whole large model at once."""
+    batches = collections.defaultdict(list)
+    elements = 0
+    for name, tensor in tensors:
+        elements += tensor.shape.num_elements() or 0
+        batches[elements // _FETCH_ELEMENTS].append((name, tensor))
+    return nonfinite(
+        (name, value)
+        for batch in batches.values()
+        for (name, _), value in zip(batch, session.run([t for _, t in batch]), strict=True)
+    )
+
+
+def _is_self_contained(tensor: tf.Tensor) -> bool:
+    """Whether it can be computed again with no feed, no input data and no trained variable."""
+    return not any(
+        op.type == "Placeholder" or (is_stateful(op) and not _RANDOM.search(op.type))
+        for op in graphs.upstream([tensor])
+    )
+
+
 class Health:
     """Watches what training computes: weights, optimiser state and normalisation statistics.
 
@@ -36,7 +60,7 @@ class Health:
     """
 
     def __init__(self, items: Iterable[Item], graph: tf.Graph) -> None:
-        self._graph = graph
+        self._variables = {first.op: first for first, *_ in contents.global_variables(graph)}
         self.floats: dict[str, list[Item]] = {}
         for item in items:
             if item.dtype.is_floating or item.dtype.is_complex:
@@ -44,60 +68,36 @@ class Health:
         self.excused: Findings = {}
 
     def examine(self, session: Any) -> Findings:
-        """Look at the live variables, a bounded amount at a time."""
-        batches: list[list[Item]] = [[]]
-        size = 0
-        for item in (item for parts in self.floats.values() for item in parts):
-            if size > _FETCH_ELEMENTS:
-                batches.append([])
-                size = 0
-            batches[-1].append(item)
-            size += item.tensor.shape.num_elements() or 0
-        return nonfinite(
-            (item.name, value)
-            for batch in batches
-            for item, value in zip(batch, session.run([i.tensor for i in batch]), strict=True)
-        )
+        """Look at the live variables."""
+        items = (item for parts in self.floats.values() for item in parts)
+        return _examine(session, [(item.name, item.tensor) for item in items])
 
     def excuse(self, found: Mapping[str, Iterable[str]]) -> None:
         for name, kinds in found.items():
             self.excused.setdefault(name, set()).update(kinds)
 
     def excuse_start(self, session: Any, found: Findings) -> None:
-        """Accept what a run starts from, which may have been fed or loaded, unless it is a NaN
-        that the variable's own initial value cannot account for."""
+        """Accept what a run starts from: any infinity, and NaN too where the values were fed."""
         for name in self.diverged(session, found):
-            was_fed = self._initial_kinds(session, name) is None
+            was_fed = any(op.type == "Placeholder" for op in graphs.upstream(self._initial(name)))
             self.excuse({name: found[name] if was_fed else found[name] - {"nan"}})
 
     def diverged(self, session: Any, found: Findings) -> list[str]:
-        suspects = [name for name in found if self._unexcused(name, found) and self._watched(name)]
-        for name in suspects:
-            self.excuse({name: self._initial_kinds(session, name) or ()})
-        return sorted(name for name in suspects if self._unexcused(name, found))
+        def unexcused(name: str) -> bool:
+            return not found[name] <= self.excused.get(name, set())
 
-    def _unexcused(self, name: str, found: Findings) -> set[str]:
-        return found[name] - self.excused.get(name, set())
+        suspects = [name for name in found if unexcused(name) and self._is_watched(name)]
+        initial = [(n, t) for n in suspects for t in self._initial(n) if _is_self_contained(t)]
+        self.excuse(_examine(session, initial))
+        return sorted(filter(unexcused, suspects))
 
-    def _watched(self, name: str) -> bool:
+    def _is_watched(self, name: str) -> bool:
         op = self.floats[name][0].source
-        variable = self._variables().get(op)
-        if variable is None:
-            return False
-        return bool(
-            variable.trainable or _STATISTICS.search(op.name) or contents.is_optimizer_state(op)
+        return op in self._variables and bool(
+            self._variables[op].trainable
+            or _STATISTICS.search(op.name)
+            or contents.is_optimizer_state(op)
         )
 
-    def _variables(self) -> dict[tf.Operation, Any]:
-        return contents.variables_by_op(self._graph, tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
-
-    def _initial_kinds(self, session: Any, name: str) -> set[str] | None:
-        """What the initial value holds, or None if it has to be fed."""
-        variables = self._variables()
-        initial = [variables[item.source].initializer.inputs[1] for item in self.floats[name]]
-        types = {op.type for op in graphs.upstream(initial)}
-        if "Placeholder" in types:
-            return None
-        if types & contents.VARIABLES:  # It would now give another variable's present value.
-            return set()
-        return nonfinite((name, value) for value in session.run(initial)).get(name, set())
+    def _initial(self, name: str) -> list[tf.Tensor]:
+        return [self._variables[item.source].initializer.inputs[1] for item in self.floats[name]]

@@ -1,11 +1,13 @@
 """One writer for each run directory."""
 
+import weakref
+
 import filelock
 
 from monitrain.checkpoints import files
 from monitrain.errors import CheckpointError
 
-_held_urls: dict[str, "WriterLock"] = {}
+_held_urls = weakref.WeakValueDictionary[str, "WriterLock"]()
 
 
 class WriterLock:

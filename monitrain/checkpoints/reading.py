@@ -16,6 +16,7 @@ from monitrain.checkpoints import files
 from monitrain.errors import CheckpointError
 
 BUNDLE_FILE = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
+_DAMAGE = (tf.errors.DataLossError, tf.errors.OutOfRangeError, tf.errors.OpError)
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _OBJECT_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
@@ -37,10 +38,25 @@ def opened(prefix: str) -> Iterator[tuple[Any, str]]:
     with files.explained(f"read the checkpoint {prefix}"), _unglobbed(prefix) as plain:
         try:
             yield tf.compat.v1.train.NewCheckpointReader(plain), plain
-        except (tf.errors.DataLossError, tf.errors.OutOfRangeError) as error:
-            raise DamagedError(prefix, files.reason(error)) from error
         except tf.errors.NotFoundError as error:
             raise DamagedError(prefix, "one of its files is missing") from error
+        except tf.errors.OpError as error:
+            if type(error) not in _DAMAGE:
+                raise
+            # The reader reports a file that it may not open just as it does a corrupt one.
+            for path in _files_of(prefix):
+                with (
+                    contextlib.suppress(tf.errors.NotFoundError),
+                    files.gfile.GFile(path, "rb") as file,
+                ):
+                    file.read(1)
+            raise DamagedError(prefix, files.reason(error)) from error
+
+
+def _files_of(prefix: str) -> list[str]:
+    directory, name = os.path.split(prefix)
+    names = (file for file in files.names_in(directory) if f"{file}.".startswith(f"{name}."))
+    return [files.join(directory, file) for file in names]
 
 
 @contextlib.contextmanager
@@ -49,13 +65,11 @@ def _unglobbed(prefix: str) -> Iterator[str]:
     if not re.search(r"[*?\[\\]", prefix.replace(os.sep, "/")):
         yield prefix
         return
-    directory, name = os.path.split(prefix)
     alias = files.gfile.copy if files.is_url(prefix) else os.symlink
     with tempfile.TemporaryDirectory() as scratch:
         plain = os.path.join(scratch, "checkpoint")
-        for file in files.names_in(directory):
-            if file == name or file.startswith(name + "."):
-                alias(files.join(directory, file), plain + file.removeprefix(name))
+        for path in _files_of(prefix):
+            alias(path, plain + path.removeprefix(prefix))
         yield plain
 
 

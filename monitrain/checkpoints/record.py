@@ -43,7 +43,7 @@ def read_record(directory: files.Path) -> dict[str, Any] | None:
 
 
 def read_versioned(path: str) -> dict[str, Any] | None:
-    """Read a JSON object that has a `format_version`. Raises `ValueError` if it is anything else."""
+    """Read a JSON object that has a `format_version`; anything else is a `ValueError`."""
     content = files.read(path)
     if content is None:
         return None

@@ -41,7 +41,11 @@ def restore(
             raise CheckpointError(
                 f"The model does not match the checkpoint {checkpoint.prefix}:\n{table}\n{advice}"
             )
-        saver.restore(session, plain)
+        try:
+            saver.restore(session, plain)
+        except ValueError:  # How a Saver says that the files went away meanwhile.
+            catalog.require(checkpoint.prefix)
+            raise
     return extra
 
 
@@ -59,7 +63,7 @@ def _table(
             item = wanted.get(name)
             here = graphs.describe(item.dtype, item.shape) if item else "-"
             there = graphs.describe(*saved[name]) if name in saved else "-"
-            rows.append((change, name if name.isprintable() else repr(name), here, there))
+            rows.append((change, contents.some([name]), here, there))
         if len(names) > _MOST_ROWS:
             rows.append((change, f"and {len(names) - _MOST_ROWS} more", "", ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -69,7 +73,7 @@ def _table(
 def load(
     session: Any, directory: files.Path, which: str | int = "latest", saver: Saver | None = None
 ) -> Checkpoint:
-    """Restore the default graph from a checkpoint, changing no file. "latest" passes over damage."""
+    """Restore the default graph, changing no file. "latest" passes over damaged checkpoints."""
     saver = saver or contents.default_saver()
     items = [item for shard in contents.shards_of(saver, session.graph) for item in shard]
     advice = "Build the model with the code and parameters that it was trained with."

@@ -6,7 +6,6 @@ and meanwhile it lies in the staging directory, which marks the other files as o
 
 import dataclasses
 import itertools
-import os
 
 from google.protobuf import text_format
 
@@ -15,6 +14,7 @@ from monitrain.checkpoints.catalog import INDEX, INFO, META, POINTER, STAND_IN, 
 
 _DRAFT = "draft"
 _GRAPH = "graph"
+_KEPT = "kept"
 
 
 class Store:
@@ -83,6 +83,8 @@ class Store:
                 files.link(draft + suffix, files.join(self.drafts, stand_in + suffix))
             self._enter(stand_in, suffixes)
         self._enter(name, suffixes)
+        for other in files.names_in(self.drafts):  # A Saver subclass may write files of its own.
+            files.move(files.join(self.drafts, other), self._path(other))
 
     def _enter(self, name: str, suffixes: list[str]) -> None:
         files.move(files.join(self.drafts, name + INDEX), self._staged(name + INDEX))
@@ -96,8 +98,7 @@ class Store:
 
     def _rotate(self, newest: str) -> None:
         entries = sorted(catalog.scan(self.directory), key=lambda entry: entry.name == newest)
-        # One that stock has dropped from its list is one that it was told to keep.
-        known = [e for e in entries if e.complete and (e.listed or e.info.serial)]
+        known = [entry for entry in entries if entry.managed]
         own = [entry for entry in known if entry.basename == self._basename]
         live = catalog.current(own)
         recent = {entry.name for entry in live[-(self._keep or len(live)) :]}
@@ -130,13 +131,20 @@ class Store:
 
     def set_aside(self, entry: Entry, folder: str) -> str:
         """Move a checkpoint to a subdirectory, overwriting nothing there. Returns its prefix."""
-        prefix = self.keep_copy(entry, folder)
+        prefix = self._copy(entry, folder)
         files.gfile.makedirs(self._staging)
         self._delete(entry)
         return prefix
 
-    def keep_copy(self, entry: Entry, folder: str) -> str:
+    def keep_copy(self, entry: Entry) -> str:
         """Link a checkpoint into a subdirectory, out of rotation's reach. Returns its prefix."""
+        prefix = files.join(self.directory, _KEPT, entry.name)
+        index = files.read(prefix + INDEX)  # It has a checksum for every tensor.
+        if index and index == files.read(entry.checkpoint.prefix + INDEX):
+            return prefix
+        return self._copy(entry, _KEPT)
+
+    def _copy(self, entry: Entry, folder: str) -> str:
         for number in itertools.count(1):
             target = self._path(folder if number == 1 else f"{folder}-{number}")
             if set(entry.files).isdisjoint(files.names_in(target)):
@@ -145,5 +153,5 @@ class Store:
         for file in sorted(entry.files, key=lambda file: file.endswith(INDEX)):
             files.link(self._path(file), files.join(target, file))
         files.sync(target)
-        files.sync(os.path.dirname(target))
+        files.sync(self.directory)
         return files.join(target, entry.name)

@@ -39,13 +39,12 @@ def warm_start(session: Any, spec: WarmStart) -> WarmStartReport:
     """Load initialised variables from `spec.source`. It adds no op, so the graph may be final."""
     prefix = catalog.find_checkpoint(spec.source).prefix
     variables = collections.defaultdict(list)
-    key = tf.compat.v1.GraphKeys.GLOBAL_VARIABLES
-    for variable in contents.variables_by_op(session.graph, key).values():
-        part = partition(variable)
-        variables[part.full_name if part else variable.op.name].append(variable)
-    skipped = _unwanted(variables, spec, session.graph)
+    for copies in contents.global_variables(session.graph):
+        part = partition(copies[0])
+        variables[part.full_name if part else copies[0].op.name] += copies
     with reading.opened(prefix) as (reader, _):
         keys = _renamed(reading.graph_names(reader) | reading.variable_keys(reader), spec.rename)
+        skipped = _unwanted(variables, keys, spec, session.graph)
         skipped |= {name: _ABSENT for name in variables if name not in skipped and name not in keys}
         loaded = [name for name in variables if name not in skipped]
         report = WarmStartReport(prefix, loaded, skipped)
@@ -87,10 +86,13 @@ def _wanted(pattern: str, names: Iterable[str], skipped: dict[str, str]) -> set[
     return {name for name in matched if skipped.get(name, _ABSENT) == _ABSENT}
 
 
-def _unwanted(variables: dict[str, list[Any]], spec: WarmStart, graph: tf.Graph) -> dict[str, str]:
+def _unwanted(
+    variables: dict[str, list[Any]], saved: Iterable[str], spec: WarmStart, graph: tf.Graph
+) -> dict[str, str]:
     """The variables that are not to be loaded, each with the reason."""
     included = [_matching("include", pattern, variables) for pattern in spec.include]
-    excluded = set().union(*(_matching("exclude", pattern, variables) for pattern in spec.exclude))
+    known = {*variables, *saved}
+    excluded = set().union(*(_matching("exclude", pattern, known) for pattern in spec.exclude))
     optimizer = {
         name
         for name, (first, *_) in variables.items()
