@@ -1,13 +1,14 @@
 """Many steps as one loop, compiled by XLA."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from monitrain._tf.engine import PreparedRun
 from monitrain._tf.graph import editing
-from monitrain.engine.translate import Translation
+from monitrain.engine.translate import Translation, by_name
 from monitrain.graphs import Signature
 
 
@@ -18,43 +19,38 @@ def compile_loop(
     constants: Mapping[tf.Tensor, np.ndarray],
     loss: tf.Tensor | None,
 ) -> PreparedRun:
-    """Add the loop to the graph, as `(start, stop, *buffers) -> (reached, last loss, passed)`.
+    """Add the loop to the graph, as `(start, stop, *buffers) -> (reached, last loss)`.
 
-    It runs steps from `start` until `stop`, or until one gives a loss that is not finite or fails
-    a check. `reached` is the step after that one. If a check failed, the whole call is undone.
+    It runs steps from `start`, and halts at `stop`, after a step whose loss is not finite, or
+    before a step that would fail a check.
     """
-    written: dict[tf.Tensor, None] = {}
 
-    def step(number: tf.Tensor, rows: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        translation = Translation()
-        fixed = {feed: tf.constant(value, feed.dtype) for feed, value in constants.items()}
-        for index, run in enumerate(runs):
-            row = number * len(runs) + index
-            batch = {
-                feed: tf.gather(all_rows, row) for feed, all_rows in zip(buffers, rows, strict=True)
-            }
-            given = batch | fixed
-            values = translation.add_run(run, {feed: given[feed] for feed in run.feeds})
-        written.update(translation.written)
-        last = tf.zeros([]) if loss is None else tf.reshape(values[loss], [])
-        return [number + 1, tf.cast(last, tf.float64), translation.passed()]
+    def loop(start: tf.Tensor, stop: tf.Tensor, *tables: tf.Tensor) -> Any:
+        passed = []
 
-    def loop(start: tf.Tensor, stop: tf.Tensor, *rows: tf.Tensor) -> list[tf.Tensor]:
-        traced = tf.function(step, autograph=False).get_concrete_function(start, rows)
-        before = {handle: _read(handle) for handle in written}
-        reached, last, passed = tf.while_loop(
-            lambda number, last, passed: (number < stop) & tf.math.is_finite(last) & passed,
-            lambda number, *_: traced(number, rows),
-            [start, tf.zeros([], tf.float64), True],
-        )
+        def step(number: tf.Tensor) -> tf.Tensor:
+            translation = Translation()
+            given = {feed: tf.constant(value, feed.dtype) for feed, value in constants.items()}
+            for index, run in enumerate(runs):
+                for feed, table in zip(buffers, tables, strict=True):
+                    given[feed] = tf.gather(table, number * len(runs) + index)
+                values = translation.add(run.fetches, {t.name: given[t] for t in run.feeds})
+            passed.append(translation.passed())
+            last = 0 if loss is None else values[loss.name]
+            return tf.cast(tf.reshape(last, []), tf.float64)
 
-        def undo() -> tf.Operation:
-            return tf.group(
-                [tf.raw_ops.AssignVariableOp(resource=h, value=old) for h, old in before.items()]
-            )
+        traced = tf.function(step, autograph=False).get_concrete_function(start)
 
-        tf.cond(passed, tf.no_op, undo)
-        return [reached, last, passed]
+        def goes_on(number: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
+            # Only what the checks need is computed twice: as a rule, a look at the labels.
+            ahead = Translation()
+            values = ahead.add(passed, by_name(traced.inputs, [number, *traced.captured_inputs]))
+            if ahead.writes:
+                raise ValueError("it checks a value that the step itself changes")
+            return (number < stop) & tf.math.is_finite(last) & values[passed[0].name]
+
+        first = (start, tf.zeros([], tf.float64))
+        return tf.while_loop(goes_on, lambda number, _: (number + 1, traced(number)), first)
 
     graph = session.graph
     with (
@@ -66,12 +62,6 @@ def compile_loop(
         graph.name_scope("monitrain_loop"),
     ):
         feeds = [tf.compat.v1.placeholder(tf.int32, []) for _ in ("start", "stop")]
-        feeds += [
-            tf.compat.v1.placeholder(feed.dtype, rows.shape) for feed, rows in buffers.items()
-        ]
+        feeds += [tf.compat.v1.placeholder(t.dtype, table.shape) for t, table in buffers.items()]
         results = tf.function(loop, autograph=False, jit_compile=True)(*feeds)
-    return PreparedRun(session, feeds, results, inline=True)
-
-
-def _read(handle: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle.op.get_attr("dtype"))
+    return PreparedRun(session, feeds, results, inline=not session.sess_str)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from monitrain._tf.engine import PreparedRun
 from monitrain.engine.compiled import compile_loop
 from monitrain.engine.runner import Runner
 from monitrain.graphs import Signature
 
-_BUFFER_BYTES = 4 << 20
+_BUFFER_BYTES = 8 << 20
 _MAX_STEPS = 256
 _ALIGNMENT = 64  # TensorFlow copies a feed that is not aligned so.
 
@@ -24,8 +25,8 @@ class FusedLoop:
     """Runs steps from `buffers`. The result does not depend on how the steps are cut into calls.
 
     Without `xla`, each run is the user's own graph on TensorFlow's own kernels, so it equals
-    `Session.run` bit for bit. With it, a step that those kernels would refuse is undone and
-    handed to them, so it raises their error.
+    `Session.run` bit for bit. With it, a step that those kernels would refuse is handed to
+    them, so it raises their error.
 
     Attributes:
         capacity: The most steps that a call takes.
@@ -66,7 +67,7 @@ class FusedLoop:
         if xla:
             try:
                 self._compiled = compile_loop(session, runs, self.buffers, constants, loss)
-                self._run_compiled(0)
+                self._run_compiled(self._compiled, 0)
             except Exception as error:  # Tracing and compiling fail in many ways, all harmless.
                 message = error.message if isinstance(error, tf.errors.OpError) else error
                 raise CannotFuse(f"XLA cannot compile the step: {message}") from error
@@ -80,9 +81,15 @@ class FusedLoop:
             raise ValueError(f"steps must be from 0 to {self.capacity}, not {steps}.")
         self.completed = 0
         loss = None
-        while self.completed < steps and (loss is None or math.isfinite(loss)):
-            loss = self._run_compiled(steps) if self._compiled else self._run_plain()
+        while self._goes_on(steps, loss):
+            if self._compiled:
+                loss = self._run_compiled(self._compiled, steps)
+            if self._goes_on(steps, loss):
+                loss = self._run_plain()
         return self.completed, loss
+
+    def _goes_on(self, steps: int, loss: Any) -> bool:
+        return self.completed < steps and (loss is None or math.isfinite(loss))
 
     def _run_plain(self) -> Any:
         for row, run in enumerate(self._runs, self.completed * len(self._runs)):
@@ -97,13 +104,9 @@ class FusedLoop:
         self.completed += 1
         return None if self._loss_index is None else results[self._loss_index]
 
-    def _run_compiled(self, stop: int) -> Any:
-        assert self._compiled
+    def _run_compiled(self, compiled: PreparedRun, stop: int) -> Any:
         bounds = np.array(self.completed, np.int32), np.array(stop, np.int32)
-        reached, loss, passed = self._compiled.run([*bounds, *self.buffers.values()])
-        if not passed:
-            self._run_compiled(reached - 1)
-            return self._run_plain()
+        reached, loss = compiled.run([*bounds, *self.buffers.values()])
         self.completed = int(reached)
         return None if self._loss is None else self._loss.dtype.as_numpy_dtype(loss)
 

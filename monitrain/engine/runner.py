@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain._tf.engine import PreparedRun, session_config
-from monitrain.engine.inline import runs_inline
+from monitrain.engine.costs import runs_inline
 from monitrain.graphs import Signature, op_of
 
 Call = Callable[[Sequence[Any]], list[Any]]
@@ -108,13 +108,14 @@ def _can_prepare(signature: Signature, graph: tf.Graph) -> bool:
 
 
 def _prepare(session: tf.compat.v1.Session, signature: Signature, values: Sequence[Any]) -> Call:
-    feeds, fetches = signature.feeds, signature.fetches
+    feeds = signature.feeds
+    fetches = [session.graph.as_graph_element(fetch) for fetch in signature.fetches]
     fed = set(feeds)
     computed = [fetch for fetch in dict.fromkeys(fetches) if fetch not in fed]
     tensors = [fetch for fetch in computed if not isinstance(fetch, tf.Operation)]
     targets = [fetch for fetch in computed if isinstance(fetch, tf.Operation)]
     shapes = {feed: np.shape(value) for feed, value in zip(feeds, values, strict=True)}
-    inline = not session.sess_str and runs_inline([signature], shapes, session_config(session))
+    inline = not session.sess_str and runs_inline(signature, shapes, session_config(session))
     run = PreparedRun(session, feeds, tensors, targets, inline=inline).run
     place = {tensor: i for i, tensor in enumerate([*tensors, *feeds])}
     places = [place.get(fetch, -1) for fetch in fetches]

@@ -1,0 +1,74 @@
+"""What a step is made of and roughly what it costs, judged from the graph alone."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import tensorflow as tf
+
+from monitrain.graphs import Signature, inner_nodes
+
+Shapes = Mapping[tf.Tensor, tuple[int, ...]]
+
+_WAITS = (
+    *("Queue", "Iterator", "Dataset", "Reader", "Stage", "Barrier", "Accumulator", "Mutex"),
+    *("PyFunc", "Collective", "Nccl", "Horovod", "Send", "Recv", "RemoteCall", "BatchFunction"),
+)
+LOOPS = {"While", "StatelessWhile", "LoopCond"}
+_PRODUCTS_PER_ELEMENT = 16  # Multiply-adds of a matrix product that cost as much as one element.
+
+# Handing a run to the thread pool costs about 35 microseconds. Above these sizes that is lost in
+# the arithmetic, and running ops side by side gains more.
+_INLINE_OPS = 250
+_INLINE_WORK = 2_000_000
+
+
+def runs_inline(run: Signature, shapes: Shapes, config: tf.compat.v1.ConfigProto) -> bool:
+    """Whether `run` is small and self-contained enough to go on the calling thread."""
+    chose_threads = config.inter_op_parallelism_threads or config.session_inter_op_thread_pool
+    if chose_threads or config.operation_timeout_in_ms or len(run.ops) > _INLINE_OPS:
+        return False
+    types = op_types(run.ops)
+    return (
+        len(types) <= _INLINE_OPS
+        and LOOPS.isdisjoint(types)
+        and waiting_op(types) is None
+        and not has_accelerator(config)
+        and work([run], shapes) <= _INLINE_WORK
+    )
+
+
+def op_types(ops: Iterable[tf.Operation]) -> list[str]:
+    """The type of each op, and of each op in the functions that they call."""
+    return [kind for op in ops for kind in (op.type, *(node.op for node in inner_nodes(op)))]
+
+
+def waiting_op(types: Iterable[str]) -> str | None:
+    """The first type of op that may wait for another thread or process."""
+    return next((kind for kind in dict.fromkeys(types) if any(w in kind for w in _WAITS)), None)
+
+
+def has_accelerator(config: tf.compat.v1.ConfigProto) -> bool:
+    kinds = {device.device_type for device in tf.config.get_visible_devices()} - {"CPU"}
+    return any(config.device_count.get(kind, 1) for kind in kinds)
+
+
+def work(runs: Sequence[Signature], shapes: Shapes) -> float:
+    """About how many elements `runs` compute. A size that is not known is taken for the batch's."""
+    batch = max((shape[0] for shape in shapes.values() if shape), default=1)
+
+    def sizes(tensor: tf.Tensor) -> list[int]:
+        known = [None] if tensor.shape.rank is None else tensor.shape.as_list()
+        return [batch if size is None else size for size in known]
+
+    def cost(op: tf.Operation) -> float:
+        elements = sum(math.prod(sizes(tensor)) for tensor in op.outputs)
+        if "MatMul" in op.type and op.inputs[0].shape.rank:
+            flipped = any(op.node_def.attr[name].b for name in ("transpose_a", "adj_x"))
+            return elements * sizes(op.inputs[0])[-2 if flipped else -1] / _PRODUCTS_PER_ELEMENT
+        if op.type.startswith(("Conv", "DepthwiseConv")) and "Backprop" not in op.type:
+            window = math.prod(sizes(op.inputs[-1])[:-1])
+            return 3 * elements * window / _PRODUCTS_PER_ELEMENT  # With both gradients.
+        return elements
+
+    fed = sum(math.prod(shape) for shape in shapes.values())
+    return sum(fed + sum(map(cost, run.ops)) for run in runs)
