@@ -23,7 +23,7 @@ _STATE = ("__monitrain_randomness",)  # Collections under a tuple stay out of sa
 _KEY_WEIGHTS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)
 _PYTHON_OPS = {"PyFunc", "EagerPyFunc"}
 _SHUFFLING_QUEUES = {"RandomShuffleQueue", "RandomShuffleQueueV2"}
-_SUSPECTS = RANDOM_OPS | _PYTHON_OPS | _SHUFFLING_QUEUES
+_SUSPECTS = RANDOM_OPS | _PYTHON_OPS | _SHUFFLING_QUEUES | {"SymbolicGradient"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,12 +133,19 @@ def _inexact(op: tf.Operation) -> Iterator[str]:
     for function, node in [(None, op.node_def), *nodes_within(op.graph, op.node_def)]:
         if node.op in _PYTHON_OPS:
             reason = "runs Python code, whose state and random numbers are not saved"
-        elif node.op in _SHUFFLING_QUEUES or (is_random(node) and not has_twin(node)):
+        elif _is_out_of_reach(op.graph, node):
             reason = "draws random numbers from a state that cannot be saved"
         else:
             continue
         line = graphs.source_line(rewiring.traced_op(op.graph, function, node.name) or op)
         yield f"{node.name} ({node.op}{f' at {line}' if line else ''}) {reason}."
+
+
+def _is_out_of_reach(graph: tf.Graph, node: Any) -> bool:
+    if node.op == "SymbolicGradient":  # A `Defun`'s gradient runs the function again.
+        call = tf.compat.v1.NodeDef(op=node.attr["f"].func.name)
+        return any(is_random(inner) for _, inner in nodes_within(graph, call))
+    return node.op in _SHUFFLING_QUEUES or (is_random(node) and not has_twin(node))
 
 
 def _replace(op: tf.Operation, keys: FrameKeys, site: _Site) -> _Replacement:

@@ -272,6 +272,17 @@ def test_draws_out_of_reach_are_owned_up_to(failure):
     assert "drew new numbers" in message
 
 
+def test_a_keyed_sampler_hides_no_draws(failure):
+    def sampled(w):
+        return tf.nn.sampled_softmax_loss(w, tf.zeros(9), tf.ones([1, 1], tf.int64), w[:1], 3, 9)[0]
+
+    loss = tf.function(sampled, autograph=False)(root(-weight([[1.0]] * 9))) + 0
+    key_random_ops([loss])
+    message = failure([loss], loss=loss)
+    assert blamed(message) == "Sqrt"
+    assert "new numbers" not in message
+
+
 def test_python_functions_run_once_and_tables_are_there(failure):
     calls = []
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([0], [-5.0]), 1.0)

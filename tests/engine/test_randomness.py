@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.function import Defun
 
 from monitrain import graphs
 from monitrain.engine.randomness import key_random_ops
@@ -233,3 +234,11 @@ def test_xla_draws_the_same_bits():
             values = tf.function(draw, autograph=False, jit_compile=compiled)()
             results.append(run(values, {key_random_ops([values]).key: [5, 6]}))
     np.testing.assert_array_equal(*results)
+
+
+def test_a_defun_is_keyed_and_its_gradient_owned_up_to():
+    x = tf.ones(4)
+    values = Defun(tf.float32, func_name="noisy")(lambda a: a * tf.random.uniform([4]))(x)
+    keyed = key_random_ops([values, *tf.gradients(values, x)])
+    np.testing.assert_array_equal(*(run(values, {keyed.key: [1, 2]}) for _ in range(2)))
+    assert ["SymbolicGradient" in note for note in keyed.inexact] == [True]

@@ -3,6 +3,7 @@
 import dataclasses
 import graphlib
 from collections.abc import Collection
+from typing import Any
 
 import tensorflow as tf
 
@@ -68,20 +69,21 @@ def make_plan(signature: graphs.Signature, loss: tf.Tensor | None) -> Plan:
     calls = [op for op, nodes in inner.items() if any(n.op.startswith(_READERS) for n in nodes)]
     readers = [op for op in ops if op.type.startswith(_READERS)]
     hidden = (op for op in calls if any(tensor.op in reads for tensor in op.inputs))
-    random = [op for op in ops if _is_random(op)]
+    random = [op for op in ops if op.type != "Const" and _is_random(op.node_def)]
     return Plan(
         reads=reads,
         losses=_losses(signature, loss),
         batch=outputs(graphs.walk(readers + calls, onward)),
         draws=outputs(random + [op for op in ops if op.type.startswith(_LOOKUPS)]),
         hidden_draws=not all(map(can_fetch, random))
-        or any("seed2" in node.attr for nodes in inner.values() for node in nodes),
+        or any(_is_random(node) for nodes in inner.values() for node in nodes),
         hidden_reader=next(hidden, None),
     )
 
 
-def _is_random(op: tf.Operation) -> bool:
-    return "Queue" not in op.type and any(attr.name == "seed2" for attr in op.op_def.attr)
+def _is_random(node: Any) -> bool:
+    """Whether a `NodeDef` draws numbers. Some ops take a seed and draw nothing as they run."""
+    return "seed2" in node.attr and "Queue" not in node.op and node.op != "ComputeAccidentalHits"
 
 
 def _read(variable: tf.Operation) -> tf.Tensor:
@@ -116,9 +118,11 @@ def _losses(signature: graphs.Signature, loss: tf.Tensor | None) -> list[tf.Tens
     def terms(op: tf.Operation) -> list[tf.Operation]:
         return [tensor.op for tensor in op.inputs] if op.type in _SUMS else []
 
+    tensors: list[tf.Tensor] = [f for f in signature.fetches if not isinstance(f, tf.Operation)]
     return [
-        fetch
-        for fetch in dict.fromkeys(signature.fetches)
-        if not isinstance(fetch, tf.Operation) and is_inexact(fetch.dtype)
-        if fetch is loss or any(op.name in differentiated for op in graphs.walk([fetch.op], terms))
+        tensor
+        for tensor in tensors
+        if is_inexact(tensor.dtype)
+        if tensor is loss
+        or any(op.name in differentiated for op in graphs.walk([tensor.op], terms))
     ]

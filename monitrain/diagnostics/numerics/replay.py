@@ -47,6 +47,7 @@ class Replay:
         self._callers: dict[str, list[tf.Operation]] = {}
         self._bodies: dict[str, Any] = {}
         self._constants: list[tuple[tf.Tensor, np.ndarray]] = []
+        self._ledger: Ledger  # A new one for each attempt.
         needed = graphs.upstream(targets, inputs)
         self._graph = tf.Graph()
         definition = self._probed_definition(needed)
@@ -85,7 +86,9 @@ class Replay:
         function = None if op.graph is self._graph else op.graph.name
         return f"{op.name} ({op.type}){locate(self._original, function, op.name)}"
 
-    def _attempt(self, session: v1.Session, watched: Sequence[graphs.Fetch]) -> Cause | None:
+    def _attempt(
+        self, session: tf.compat.v1.Session, watched: Sequence[graphs.Fetch]
+    ) -> Cause | None:
         self._ledger = Ledger(functools.partial(_origins, self._callers, self._bodies))
         held = [(op.outputs[0], value) for op, value in self._variables.items()]
         for tensor, value in [*self._constants, *held, *self._inputs.items()]:

@@ -32,7 +32,7 @@ class NumericsWatch:
     """
 
     def __init__(
-        self, session: v1.Session, directory: str | None, *, loss: tf.Tensor | None = None
+        self, session: tf.compat.v1.Session, directory: str | None, *, loss: tf.Tensor | None = None
     ) -> None:
         self._session = session
         self._directory = directory
@@ -45,8 +45,8 @@ class NumericsWatch:
         signature: graphs.Signature,
         values: Sequence[np.ndarray],
         step: int,
-        options: v1.RunOptions | None = None,
-        run_metadata: v1.RunMetadata | None = None,
+        options: tf.compat.v1.RunOptions | None = None,
+        run_metadata: tf.compat.v1.RunMetadata | None = None,
     ) -> list[Any]:
         """The values of the fetches, or a `DivergedError` that names the op to blame."""
         plan = self._plan(signature.feeds, signature.fetches)
