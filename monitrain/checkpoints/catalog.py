@@ -37,6 +37,8 @@ class Checkpoint:
             info = read_info(self.prefix)
             if info is None:
                 require(self.prefix)
+                if files.read(self.prefix + STATE) is not None:
+                    raise DamagedError(self.prefix, f"its {INFO} file is missing")
                 return {}
             text = files.read(self.prefix + STATE) or b""
             blob = (BLOB in info.suffixes and files.read(self.prefix + BLOB)) or b""

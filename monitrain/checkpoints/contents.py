@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from monitrain import graphs
 from monitrain.errors import UsageError
 
-Saver = tf.compat.v1.train.Saver
+Saver: TypeAlias = tf.compat.v1.train.Saver
 _READS = {"Identity", "ReadVariableOp"}
 _VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _OPTIMIZER_SOURCES = ("/training/optimizer.py", "keras/src/optimizers/", "keras/optimizer")

@@ -16,7 +16,8 @@ from monitrain.checkpoints import files
 from monitrain.errors import CheckpointError
 
 BUNDLE_FILE = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
-_DAMAGE = (tf.errors.DataLossError, tf.errors.OutOfRangeError, tf.errors.OpError)
+# The reader loses most status codes: a bad checksum is a bare OpError, a short file an IndexError.
+_DAMAGE = (tf.errors.DataLossError, tf.errors.OutOfRangeError, tf.errors.OpError, IndexError)
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _OBJECT_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
@@ -40,7 +41,7 @@ def opened(prefix: str) -> Iterator[tuple[Any, str]]:
             yield tf.compat.v1.train.NewCheckpointReader(plain), plain
         except tf.errors.NotFoundError as error:
             raise DamagedError(prefix, "one of its files is missing") from error
-        except tf.errors.OpError as error:
+        except _DAMAGE as error:
             if type(error) not in _DAMAGE:
                 raise
             # The reader reports a file that it may not open just as it does a corrupt one.

@@ -38,7 +38,7 @@ class WarmStartReport:
 def warm_start(session: Any, spec: WarmStart) -> WarmStartReport:
     """Load initialised variables from `spec.source`. It adds no op, so the graph may be final."""
     prefix = catalog.find_checkpoint(spec.source).prefix
-    variables = collections.defaultdict(list)
+    variables: dict[str, list[Any]] = collections.defaultdict(list)
     for copies in contents.global_variables(session.graph):
         part = partition(copies[0])
         variables[part.full_name if part else copies[0].op.name] += copies
@@ -154,7 +154,9 @@ def _check_shapes(reader: Any, prefix: str, pairs: dict[str, tuple[str, Any]]) -
 
 def _assign(session: Any, values: Iterable[tuple[list[Any], Any]]) -> None:
     """Run the initialisers on fed values: in few runs, as each new kind of run is slow to start."""
-    ops, feeds, size = [], {}, 0
+    ops: list[tf.Operation] = []
+    feeds: dict[tf.Tensor, Any] = {}
+    size = 0
     for parts, whole in values:
         for variable in parts:
             value = whole

@@ -227,3 +227,15 @@ def test_read_variables_names_damage(tmp_path):
     flip(tmp_path / f"model.ckpt-1{DATA}")
     with pytest.raises(CheckpointError, match="is damaged"):
         list(read_variables(tmp_path / "model.ckpt-1"))
+
+
+def test_a_change_to_any_byte_of_the_index_never_gives_wrong_weights(tmp_path):
+    with running(tmp_path) as run:
+        run.save(1, 2)
+        index = tmp_path / "model.ckpt-2.index"
+        good = index.read_bytes()
+        for place in range(len(good)):
+            for mask in (0x01, 0x80):
+                index.write_bytes(good[:place] + bytes([good[place] ^ mask]) + good[place + 1 :])
+                run.set(0)
+                assert load(run.session, tmp_path, saver=run.checkpointer.saver).step == run.value
