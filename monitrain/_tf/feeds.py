@@ -21,7 +21,8 @@ def expand_fetch(graph: tf.Graph, fetch: Any) -> tuple[list[Any], Build | None]:
     """The tensors and ops behind one fetch and, for a composite, what joins their results."""
     with graph.as_default():
         mapper = session._FetchMapper.for_fetch(fetch)
-    elements = mapper.unique_fetches()
+    # By name, as some functions (tf.Assert, for one) return a proxy for the op.
+    elements = [graph.as_graph_element(element.name) for element in mapper.unique_fetches()]
     for element in elements:
         op = element if isinstance(element, tf.Operation) else element.op
         session._FetchHandler._assert_fetchable(None, graph, op)

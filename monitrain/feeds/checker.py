@@ -1,7 +1,6 @@
 """The feed checker: turns a step's requests into one flat, checked run."""
 
 import collections
-import contextlib
 import logging
 import weakref
 from collections.abc import Iterable, Sequence
@@ -116,16 +115,16 @@ class FeedChecker:
         raise refusal("the key was refused", [problem])
 
     def flatten(self, fetches: Any) -> tuple[graphs.Fetch, ...]:
-        """The distinct tensors and ops in `fetches`. Invalid ones are left for `prepare` to name."""
+        """The distinct tensors and ops in `fetches`. Empty if one is bad, which `prepare` names."""
         leaves: list[Any] = []
         add_leaves(fetches, leaves)
         key = tuple(identify(leaves))
         entry = self._flattened.pop(key, None)
         if entry is None:
-            parts = []
-            for leaf in leaves:
-                with contextlib.suppress(*NOT_IN_GRAPH):
-                    parts += expand_fetch(self._graph, leaf)[0]
+            try:
+                parts = [part for leaf in leaves for part in expand_fetch(self._graph, leaf)[0]]
+            except NOT_IN_GRAPH:
+                return ()
             entry = (tuple(dict.fromkeys(parts)), leaves)
         self._flattened.keep(key, entry)
         return entry[0]

@@ -12,7 +12,7 @@ from monitrain.feeds.problems import MAX_SHOWN, MissingFeedError, Problem, cappe
 from monitrain.feeds.requests import CALLER
 
 _MUST_FEED = re.compile(r"You must feed a value for placeholder tensor '(.+?)'")
-_PATH_ENDS = 2
+_PATH_WIDTH = 50
 
 
 class Asker(NamedTuple):
@@ -98,8 +98,10 @@ def _path(op: tf.Operation, walk: dict[tf.Operation, tf.Operation | None]) -> st
         names.append(op.name)
     if len(names) == 1:
         return f"it fetches {names[0]}"
-    if len(names) > 2 * _PATH_ENDS + 1:
-        names[_PATH_ENDS:-_PATH_ENDS] = ["..."]
+    if len(names) > 5:
+        names[2:-2] = ["..."]
+        if len("".join(names)) > _PATH_WIDTH:
+            del names[-2]
     return " -> ".join(names)
 
 

@@ -5,7 +5,7 @@ branch behind a constant predicate, say. A need is certain if some path survives
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -21,6 +21,7 @@ _CALLS = _BRANCHES | _LOOPS | {"PartitionedCall", "StatefulPartitionedCall"}
 _SELECTS = frozenset({"Select", "SelectV2"})
 _MERGES = frozenset({"Merge", "RefMerge"})
 _SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+_SHAPE_QUERIES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 # The optimisers may remove these, or some of their inputs.
 _FRAGILE = frozenset({"Pack", "Assert", "PlaceholderWithDefault"})
 _FRAGILE_IN_FUNCTIONS = _FRAGILE | _CALLS | _SELECTS | _MERGES | {"IdentityN"}
@@ -88,6 +89,7 @@ class _Search:
         self._signature = signature
         self._certain = certain
         self._fed = set(signature.feeds)
+        self._fetched = set(map(graphs.op_of, signature.fetches))
         self._functions: dict[str, _Function] = {}
         self._callees: dict[tf.Operation, list[str]] = {}
 
@@ -96,14 +98,17 @@ class _Search:
         for place in graphs.walk(self._unfed(self._signature.fetches), self._edges):
             if isinstance(place, _Inner):
                 node = self._functions[place.function].nodes.get(place.name)
-                # In a branch or a loop it fails only if that part runs.
-                runs = not self._certain or place.call.type not in _BRANCHES | _LOOPS
-                if node is not None and node.op in PLACEHOLDERS and runs:
+                if node is not None and node.op in PLACEHOLDERS:
                     found[f"{node.name}:0"] = Unfed(f"{node.name}:0", place.call, node)
             elif isinstance(place, tf.Operation) and place.type in PLACEHOLDERS:
-                if not (self._certain and place.control_inputs):
-                    found[f"{place.name}:0"] = Unfed(f"{place.name}:0", place)
-        return [found[name] for name in sorted(found)]
+                found[f"{place.name}:0"] = Unfed(f"{place.name}:0", place)
+        return [found[name] for name in sorted(found) if self._counts(found[name])]
+
+    def _counts(self, unfed: Unfed) -> bool:
+        """A placeholder in a branch or a loop fails only if that part runs."""
+        if unfed.node is None:
+            return not (self._certain and unfed.op.control_inputs)
+        return not (self._certain and unfed.op.type in _BRANCHES | _LOOPS)
 
     def _unfed(self, places: Iterable[Any]) -> list[Any]:
         return [place for place in places if place not in self._fed]
@@ -132,6 +137,8 @@ class _Search:
         if self._certain:
             if kind in _FRAGILE or kind == "IdentityN":
                 return []
+            if any(map(self._slips_control, op.inputs)) and _may_fold(op):
+                return []
             if kind in _MERGES and not self._switches_vary:
                 return []
             if kind in _SELECTS and not self._varies(op.inputs[0]):
@@ -146,8 +153,12 @@ class _Search:
         ]
         if not self._certain or not others:
             return others
-        if self._feeds_inside or op.type in _FRAGILE | _MERGES | _CALLS:
+        if op.type in _FRAGILE | _MERGES | _CALLS:
             return []
+        if self._behind_feeds:
+            return [
+                other for other in others if _is_kept(other) and other not in self._behind_feeds
+            ]
         return others if _is_kept(op) else [other for other in others if _is_kept(other)]
 
     def _from_call(self, op: tf.Operation) -> list[Any]:
@@ -155,6 +166,8 @@ class _Search:
         if op.type in _LOOPS:
             edges.append(self._condition(op))
         if not self._certain:
+            if op in self._fetched:  # It is not inlined, so its unused inputs stay.
+                edges += self._unfed(op.inputs)
             called = self._called(op)
             edges += [_Inner(op, f, name) for f in called for name in self._functions[f].effects]
         return edges
@@ -209,12 +222,16 @@ class _Search:
         used = graphs.walk([start.name], operands).keys() & function.arguments.keys()
         return any(self._varies(call.inputs[function.arguments[name]]) for name in used)
 
+    def _slips_control(self, tensor: tf.Tensor) -> bool:
+        """Whether a control edge, in place of `tensor`, may fail to hold its inputs."""
+        return tensor.op.type == "IdentityN" or tensor.op in self._behind_feeds
+
     def _varies(self, tensor: tf.Tensor) -> bool:
         """Whether the value of `tensor` is surely unknown until the step runs."""
         return tensor in self._fed or tensor.op in self._varying
 
     @functools.cached_property
-    def _varying(self) -> Any:
+    def _varying(self) -> Collection[tf.Operation]:
         def users(tensors: Iterable[tf.Tensor]) -> list[tf.Operation]:
             return [op for tensor in tensors for op in tensor.consumers() if op.type in _UNFOLDABLE]
 
@@ -226,9 +243,17 @@ class _Search:
         return all(self._varies(op.inputs[1]) for op in self._signature.ops if op.type in _SWITCHES)
 
     @functools.cached_property
-    def _feeds_inside(self) -> bool:
+    def _behind_feeds(self) -> Collection[tf.Operation]:
         """The optimisers drop a control edge that another path implies, even one cut by a feed."""
-        return any(_is_computed(tensor.op) for tensor in self._fed)
+        return graphs.upstream(t.op for t in self._fed if t.op.inputs or t.op.control_inputs)
+
+
+def _may_fold(op: tf.Operation) -> bool:
+    """Whether `op` may become a constant that only control edges tie to its inputs."""
+    if op.type != "Mul":
+        return op.type in _SHAPE_QUERIES
+    constants = (tensor.op for tensor in op.inputs if tensor.op.type == "Const")
+    return any(not tf.make_ndarray(constant.get_attr("value")).any() for constant in constants)
 
 
 def _is_kept(op: tf.Operation) -> bool:
@@ -237,7 +262,3 @@ def _is_kept(op: tf.Operation) -> bool:
 
 def _is_source(op: tf.Operation) -> bool:
     return is_stateful(op) and op.type not in _CALLS
-
-
-def _is_computed(op: tf.Operation) -> bool:
-    return bool(op.control_inputs) or any(tensor.op.type != "Const" for tensor in op.inputs)

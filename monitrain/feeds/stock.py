@@ -11,7 +11,7 @@ from monitrain.feeds.requests import Request
 
 
 def merge_as_stock(graph: tf.Graph, requests: Sequence[Request]) -> dict[tf.Tensor, np.ndarray]:
-    """Stock sees a clash only between equal keys. Otherwise the last wins, and the caller is last."""
+    """Only equal keys clash. Otherwise the last feed wins, and the caller is last."""
     caller, *hooks = requests
     merged: dict[Any, Any] = {}
     for hook in hooks:

@@ -63,7 +63,8 @@ class _Builder:
         return []
 
     def check(self):
-        self.ops.append(tf.Assert(tf.logical_or(self._predicate(), True), [self._any()]))
+        holds = tf.logical_or(self._predicate(), True)
+        self.ops.append(tf.raw_ops.Assert(condition=holds, data=[self._any()]))
         return []
 
     def assign(self):
@@ -87,7 +88,9 @@ class _Builder:
 
     def call(self):
         a, b = self._any(), self._any()
-        return tf.function(lambda c, _: [a + c, b * 2], autograph=False)(self._any(), self._any())
+        return tf.function(lambda c, unused: [a + c, b * 2], autograph=False)(
+            self._any(), self._any()
+        )
 
 
 _CHEAP = "add add multiply unary shape default stack identity_n select control group check assign"
