@@ -29,8 +29,11 @@ def session_config(session: tf.compat.v1.Session) -> tf.compat.v1.ConfigProto:
 
 def function_body(op: tf.Operation, attr: str) -> Any:
     """The function in `op`'s attribute, as a graph with `inputs` and `outputs`."""
-    with op.graph.as_default():
-        return function_def_to_graph(function_def(op.graph, op.get_attr(attr).name))
+    graph, name = op.graph, op.get_attr(attr).name
+    while (definition := function_def(graph, name)) is None:
+        graph = graph.outer_graph
+    with graph.as_default():
+        return function_def_to_graph(definition)
 
 
 class PreparedRun:

@@ -63,5 +63,6 @@ def compile_loop(
     ):
         feeds = [tf.compat.v1.placeholder(tf.int32, []) for _ in ("start", "stop")]
         feeds += [tf.compat.v1.placeholder(t.dtype, table.shape) for t, table in buffers.items()]
-        results = tf.function(loop, autograph=False, jit_compile=True)(*feeds)
+        function = tf.function(loop, autograph=False, jit_compile=True)
+        results = function.get_concrete_function(*feeds)(*feeds)
     return PreparedRun(session, feeds, results, inline=not session.sess_str)

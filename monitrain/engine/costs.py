@@ -1,6 +1,7 @@
 """What a step is made of and roughly what it costs, judged from the graph alone."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import tensorflow as tf
@@ -9,16 +10,16 @@ from monitrain.graphs import Signature, inner_nodes
 
 Shapes = Mapping[tf.Tensor, tuple[int, ...]]
 
-_WAITS = (
-    *("Queue", "Iterator", "Dataset", "Reader", "Stage", "Barrier", "Accumulator", "Mutex"),
-    *("PyFunc", "Collective", "Nccl", "Horovod", "Send", "Recv", "RemoteCall", "BatchFunction"),
+_WAITS = re.compile(
+    "Queue|Iterator|Dataset|Reader|Stage|Barrier|Accumulator|Mutex|PyFunc|Collective|Nccl|Horovod|"
+    "Send|Recv|RemoteCall|BatchFunction"
 )
 LOOPS = {"While", "StatelessWhile", "LoopCond"}
 _PRODUCTS_PER_ELEMENT = 16  # Multiply-adds of a matrix product that cost as much as one element.
 
 # Handing a run to the thread pool costs about 35 microseconds. Above these sizes that is lost in
 # the arithmetic, and running ops side by side gains more.
-_INLINE_OPS = 250
+_INLINE_OPS = 128
 _INLINE_WORK = 2_000_000
 
 
@@ -44,7 +45,7 @@ def op_types(ops: Iterable[tf.Operation]) -> list[str]:
 
 def waiting_op(types: Iterable[str]) -> str | None:
     """The first type of op that may wait for another thread or process."""
-    return next((kind for kind in dict.fromkeys(types) if any(w in kind for w in _WAITS)), None)
+    return next(filter(_WAITS.search, dict.fromkeys(types)), None)
 
 
 def has_accelerator(config: tf.compat.v1.ConfigProto) -> bool:
@@ -52,23 +53,35 @@ def has_accelerator(config: tf.compat.v1.ConfigProto) -> bool:
     return any(config.device_count.get(kind, 1) for kind in kinds)
 
 
-def work(runs: Sequence[Signature], shapes: Shapes) -> float:
-    """About how many elements `runs` compute. A size that is not known is taken for the batch's."""
-    batch = max((shape[0] for shape in shapes.values() if shape), default=1)
+def elements(tensors: Iterable[tf.Tensor], shapes: Shapes) -> int:
+    """About how many elements `tensors` hold."""
+    return sum(math.prod(_sizes(tensor, shapes)) for tensor in tensors)
 
-    def sizes(tensor: tf.Tensor) -> list[int]:
-        known = [None] if tensor.shape.rank is None else tensor.shape.as_list()
-        return [batch if size is None else size for size in known]
+
+def work(runs: Sequence[Signature], shapes: Shapes) -> float:
+    """About how many elements `runs` compute."""
 
     def cost(op: tf.Operation) -> float:
-        elements = sum(math.prod(sizes(tensor)) for tensor in op.outputs)
-        if "MatMul" in op.type and op.inputs[0].shape.rank:
+        made = elements(op.outputs, shapes)
+        if "MatMul" in op.type and (op.inputs[0].shape.rank or 0) > 1:
             flipped = any(op.node_def.attr[name].b for name in ("transpose_a", "adj_x"))
-            return elements * sizes(op.inputs[0])[-2 if flipped else -1] / _PRODUCTS_PER_ELEMENT
-        if op.type.startswith(("Conv", "DepthwiseConv")) and "Backprop" not in op.type:
-            window = math.prod(sizes(op.inputs[-1])[:-1])
-            return 3 * elements * window / _PRODUCTS_PER_ELEMENT  # With both gradients.
-        return elements
+            return (
+                made * _sizes(op.inputs[0], shapes)[-2 if flipped else -1] / _PRODUCTS_PER_ELEMENT
+            )
+        if op.type in ("Conv2D", "Conv3D"):
+            window = math.prod(_sizes(op.inputs[1], shapes)[:-1])
+            return 3 * made * window / _PRODUCTS_PER_ELEMENT  # With both gradients.
+        return made
 
-    fed = sum(math.prod(shape) for shape in shapes.values())
-    return sum(fed + sum(map(cost, run.ops)) for run in runs)
+    return sum(elements(run.feeds, shapes) + sum(map(cost, run.ops)) for run in runs)
+
+
+def _sizes(tensor: tf.Tensor, shapes: Shapes) -> Sequence[int]:
+    """The shape of `tensor`, taking any size that is not known for the batch's."""
+    if tensor in shapes:
+        return shapes[tensor]
+    known = [None] if tensor.shape.rank is None else tensor.shape.as_list()
+    if None not in known:
+        return known
+    batch = max((shape[0] for shape in shapes.values() if shape), default=1)
+    return [batch if size is None else size for size in known]

@@ -1,6 +1,7 @@
 """`FusedLoop`: many steps in one call, on batches laid out ahead."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,13 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain._tf.engine import PreparedRun
+from monitrain._tf.graph import is_stateful
 from monitrain.engine.compiled import compile_loop
 from monitrain.engine.runner import Runner
-from monitrain.graphs import Signature
+from monitrain.graphs import Signature, walk
 
 _BUFFER_BYTES = 8 << 20
 _MAX_STEPS = 256
 _ALIGNMENT = 64  # TensorFlow copies a feed that is not aligned so.
+_USES_UP_INPUTS = re.compile("Apply|Scatter|Gather|AssignAdd|AssignSub")
 
 
 class CannotFuse(Exception):
@@ -48,6 +51,7 @@ class FusedLoop:
         self._runner = Runner(session)
         self._runs = runs
         self._constants = constants
+        self._keeps_feeds = any(map(_may_keep_a_feed, runs))
         self._loss = loss
         self._loss_index = next((i for i, f in enumerate(runs[-1].fetches) if f is loss), None)
         varying = {
@@ -93,13 +97,12 @@ class FusedLoop:
 
     def _run_plain(self) -> Any:
         for row, run in enumerate(self._runs, self.completed * len(self._runs)):
-            # Copied, as a variable that is assigned a feed goes on using the feed's memory.
             values = [
-                self.buffers[feed][row, ...].copy()
-                if feed in self.buffers
-                else self._constants[feed]
+                self.buffers[feed][row, ...] if feed in self.buffers else self._constants[feed]
                 for feed in run.feeds
             ]
+            if self._keeps_feeds:
+                values = [value.copy() for value in values]
             results = self._runner.run(run, values)
         self.completed += 1
         return None if self._loss_index is None else results[self._loss_index]
@@ -109,6 +112,13 @@ class FusedLoop:
         reached, loss = compiled.run([*bounds, *self.buffers.values()])
         self.completed = int(reached)
         return None if self._loss is None else self._loss.dtype.as_numpy_dtype(loss)
+
+
+def _may_keep_a_feed(run: Signature) -> bool:
+    """A variable that is assigned a feed goes on using its memory, which the next batch reuses."""
+    keepers = [op for op in run.ops if is_stateful(op) and not _USES_UP_INPUTS.search(op.type)]
+    reached = walk(keepers, lambda op: [tensor.op for tensor in op.inputs])
+    return any(feed.op in reached for feed in run.feeds)
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

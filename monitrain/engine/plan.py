@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -16,7 +17,9 @@ _COMPILE_SECS = 0.3
 _COMPILE_SECS_PER_OP = 0.002
 _SECS_SAVED_PER_STEP = 300e-6  # Against a stock monitored session, before XLA takes over.
 _MAX_XLA_OPS = 2000  # A resumed run waits for the compiler before its first step.
-_MAX_XLA_WORK_PER_OP = 100_000
+_MAX_XLA_FED = 500_000  # Elements of one batch; the loop copies them once more.
+# With many cores to share large ops among, TensorFlow's own kernels catch up sooner.
+_MAX_XLA_WORK_PER_OP = 300_000 if (os.cpu_count() or 1) <= 4 else 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,10 +62,11 @@ def choose_plan(
         return Plan("loop", f"The step has {len(types):,} ops, too many to compile quickly.")
     if obstacle := next((o for run in runs for o in _obstacles(run.ops, shapes)), None):
         return Plan("loop", obstacle)
-    if costs.work(runs, shapes) > _MAX_XLA_WORK_PER_OP * len(types):
+    fed = sum(map(math.prod, shapes.values()))
+    if fed > _MAX_XLA_FED or costs.work(runs, shapes) > _MAX_XLA_WORK_PER_OP * len(types):
         return Plan("loop", "The step's time goes into large ops, which XLA makes no faster.")
     steps = (_COMPILE_SECS + _COMPILE_SECS_PER_OP * len(types)) / _SECS_SAVED_PER_STEP
-    reason = "The step is made of small dense ops, which XLA makes faster."
+    reason = "The step is made of dense ops of a size that XLA makes faster."
     return Plan("xla", reason, first_step=100 * math.ceil(steps / 100))
 
 

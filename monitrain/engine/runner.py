@@ -1,7 +1,9 @@
 """`Runner`: `Session.run` without its cost for each call."""
 
 import collections
+import functools
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,14 +11,18 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain._tf.engine import PreparedRun, session_config
-from monitrain.engine.costs import runs_inline
+from monitrain.engine.costs import elements, runs_inline
 from monitrain.graphs import Signature, op_of
 
 Call = Callable[[Sequence[Any]], list[Any]]
 
 MAX_PREPARED = 128
 _RUNS_TO_EARN_A_PLACE = 100
+_MAX_COPIED = 250_000  # Elements. `Session.run` is slower to call, but hands results over uncopied.
 _SESSION_HANDLE_OPS = {"GetSessionHandle", "GetSessionHandleV2", "GetSessionTensor"}
+
+# Preparing a large graph takes seconds, so the runners of one session share what they prepare.
+_in_use: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()
 
 
 class Runner:
@@ -54,8 +60,7 @@ class Runner:
                     # A `TensorHandle` is refused before anything runs; `Session.run` takes it.
                     if all(isinstance(value, np.ndarray | np.generic) for value in values):
                         raise
-        feed_dict = dict(zip(signature.feeds, values, strict=True))
-        return self._session.run(list(signature.fetches), feed_dict, options, run_metadata)
+        return _run_plainly(self._session, signature, values, options, run_metadata)
 
     def close(self) -> None:
         """Release what was prepared. The session stays open."""
@@ -68,13 +73,13 @@ class Runner:
         """The prepared form of `signature`, or None to leave this run to `Session.run`."""
         if not self._fast:
             return None
-        content = (signature.feeds, signature.fetches)
-        key = tuple(tuple(map(id, part)) for part in content)  # The graph keeps them alive.
+        content = ([self._session], signature.feeds, signature.fetches)
+        key = tuple(tuple(map(id, part)) for part in content)  # A call keeps them all alive.
         call = self._by_content.get(key)
         if call is None:
             if not (_can_prepare(signature, self._session.graph) and self._make_room(key)):
                 return None
-            call = _prepare(self._session, signature, values)
+            call = _in_use[key] = _in_use.get(key) or _prepare(self._session, signature, values)
         with self._lock:
             if len(self._by_identity) >= 4 * MAX_PREPARED:
                 self._by_identity.clear()
@@ -93,6 +98,13 @@ class Runner:
             del self._by_content[next(iter(self._by_content))]
             self._by_identity.clear()
             return True
+
+
+def _run_plainly(
+    session: tf.compat.v1.Session, signature: Signature, values: Sequence[Any], *options: Any
+) -> list[Any]:
+    feed_dict = dict(zip(signature.feeds, values, strict=True))
+    return session.run(list(signature.fetches), feed_dict, *options)
 
 
 def _can_prepare(signature: Signature, graph: tf.Graph) -> bool:
@@ -115,13 +127,17 @@ def _prepare(session: tf.compat.v1.Session, signature: Signature, values: Sequen
     tensors = [fetch for fetch in computed if not isinstance(fetch, tf.Operation)]
     targets = [fetch for fetch in computed if isinstance(fetch, tf.Operation)]
     shapes = {feed: np.shape(value) for feed, value in zip(feeds, values, strict=True)}
+    if elements(tensors, shapes) > _MAX_COPIED:
+        return functools.partial(_run_plainly, session, signature)
     inline = not session.sess_str and runs_inline(signature, shapes, session_config(session))
     run = PreparedRun(session, feeds, tensors, targets, inline=inline).run
     place = {tensor: i for i, tensor in enumerate([*tensors, *feeds])}
     places = [place.get(fetch, -1) for fetch in fetches]
 
     def call(values: Sequence[Any]) -> list[Any]:
-        found = [*run(values), *values, None]
+        # An array from a prepared run may be the very memory of a variable, a constant or a feed.
+        found = [value.copy() if type(value) is np.ndarray else value for value in run(values)]
+        found += (*values, None)
         return [found[i] for i in places]
 
     return call

@@ -94,7 +94,7 @@ class Translation:
             return [*outputs, inner.passed()]
 
         *outputs, passed = tf.cond(
-            predicate, lambda: branch("then_branch"), lambda: branch("else_branch"), strict=True
+            predicate, lambda: branch("then_branch"), lambda: branch("else_branch")
         )
         self._checks.append(passed)
         return outputs
