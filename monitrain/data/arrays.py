@@ -39,7 +39,7 @@ class ArraySource(Source):
         self._seed = seed
         self._epoch = self._offset = 0
         # Looking ahead crosses into the next epoch before this one is consumed.
-        self._order = functools.lru_cache(maxsize=2)(functools.partial(_order, self._length, seed))
+        self._order = functools.lru_cache(maxsize=2)(functools.partial(_order, self._length))
 
     def peek(self, n: int) -> list[Batch]:
         return [
@@ -155,8 +155,8 @@ class ArraySource(Source):
 
     def _rows(self, run: _Run) -> np.ndarray:
         """This worker's row numbers, as `[batches, examples]`."""
-        start, stop = run.offset, run.offset + run.batches * run.size
-        rows = np.arange(start, stop) if self._seed is None else self._order(run.epoch)[start:stop]
+        start, stop, seed = run.offset, run.offset + run.batches * run.size, self._seed
+        rows = np.arange(start, stop) if seed is None else self._order(seed, run.epoch)[start:stop]
         share, spare = divmod(run.size, self._plan.workers)
         worker = self._plan.worker
         first = worker * share + min(worker, spare)

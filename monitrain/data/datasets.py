@@ -41,7 +41,7 @@ class DatasetSource(StreamSource):
     def inexact(self) -> str | None:
         if self._batches is None:
             self._reader.start(self._cursor.epoch)
-        reason = iterator_state.unsaved_part(lambda: self._reader.serialize("fail"))
+        reason = iterator_state.unsaved_part(self._reader.probe)
         seeds = [shuffle.seeds for shuffle in private.shuffles(self._dataset)]
         if reason is None and any(map(iterator_state.is_unseeded, seeds)):
             reason = iterator_state.UNSEEDED
@@ -112,10 +112,10 @@ class DatasetSource(StreamSource):
         return [self._plan.worker, self._plan.workers, shapes]
 
 
-def read_once(dataset: tf.data.Dataset, role: str) -> Iterator[Any]:
+def read_epoch(dataset: tf.data.Dataset, epoch: int, role: str) -> Iterator[Any]:
     """One pass over `dataset`, as NumPy values."""
     with contextlib.closing(open_reader(dataset, role)) as reader:
-        reader.start(0)
+        reader.start(epoch)
         for arrays in _elements(reader):
             yield _packed(dataset.element_spec, arrays)
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from monitrain import graphs
 from monitrain.data import iterator_state
+from monitrain.data.iterator_state import State
 from monitrain.data.source import STATE_VERSION, logger, same_kind
 
 _KIND = "the graph"
@@ -44,10 +45,10 @@ class _Iterator:
             for other in pipeline
         )
         with op.graph.as_default(), tf.name_scope("monitrain_input"):
-            self.saved = tf.compat.v1.placeholder_with_default("", [])
+            self.saved = iterator_state.state_input()
             with op.graph.colocate_with(op):
                 self.save = iterator_state.serialize(handle)
-                self.save_strictly = iterator_state.serialize(handle, "fail")
+                self.probe = iterator_state.probe(handle)
                 self.restore = iterator_state.deserialize(handle, self.saved)
 
 
@@ -69,7 +70,7 @@ class GraphInput:
         found = dict.fromkeys(op for ops in sources.values() for op in ops)
         self._iterators = [_Iterator(op) for op in found]
         self._others = [reader for reader, ops in sources.items() if not ops]
-        self._beginnings: dict[str, bytes | None] = {}
+        self._beginnings: dict[str, State | None] = {}
         if self._others:
             self.inexact = (
                 f"the graph reads its input through {self._others[0].name} "
@@ -137,14 +138,20 @@ def _iterators_of(reader: tf.Operation) -> list[tf.Operation]:
     return [op for op in graphs.walk([reader], handles) if op.type in _ITERATORS]
 
 
-def _saved(session: tf.compat.v1.Session, iterator: _Iterator) -> bytes | None:
+def _saved(session: tf.compat.v1.Session, iterator: _Iterator) -> State | None:
     try:
-        return bytes(session.run(iterator.save))
+        return list(session.run(iterator.save))
     except (tf.errors.UnimplementedError, tf.errors.FailedPreconditionError):
         return None
 
 
-def _restore(session: tf.compat.v1.Session, iterator: _Iterator, saved: bytes) -> None:
+def _restore(session: tf.compat.v1.Session, iterator: _Iterator, saved: State) -> None:
+    if iterator_state.lost_repeated_shuffle(saved, fresh=_saved(session, iterator) or []):
+        logger.warning(
+            f"{iterator.name} was saved just as its shuffle ran out, when TensorFlow forgets which "
+            "order comes next. No example is lost, but the order will differ from an unbroken "
+            "run's. For an exact resume, put repeat() straight after shuffle()."
+        )
     try:
         session.run(iterator.restore, {iterator.saved: saved})
     except tf.errors.OpError:
@@ -160,7 +167,7 @@ def _why_inexact(session: tf.compat.v1.Session, iterator: _Iterator) -> str | No
         if _saved(session, iterator) is None:
             reason = "is initialised by your own code, after its position could be restored"
     else:
-        reason = iterator_state.unsaved_part(lambda: session.run(iterator.save_strictly))
+        reason = iterator_state.unsaved_part(lambda: session.run(iterator.probe))
     if reason is None and iterator.unseeded:
         reason = iterator_state.UNSEEDED
     return reason and f"the graph's input {iterator.name} {reason}"

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain.data.batches import is_batch, is_mapping, spec_of
-from monitrain.data.datasets import read_once
+from monitrain.data.datasets import read_epoch
 from monitrain.data.source import Plan
 from monitrain.data.streams import Position, StreamSource
 from monitrain.errors import UsageError
@@ -68,18 +68,18 @@ class IterableSource(StreamSource):
             return {}
         return {key: spec_of(value) for key, value in self._by_name(self._queue[0][1]).items()}
 
-    def _move_to(self, position: Position) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         # An iterator cannot give again what was peeked, so that stays queued.
-        kept = [] if self.rewindable else [raw for _, raw in getattr(self, "_queue", ())]
-        super()._move_to(position)
+        kept = [] if self.rewindable else [raw for _, raw in self._queue]
+        super().load_state_dict(state)
         for raw in kept:
             self._queue.append((self._cursor, raw))
-            self._cursor = Position(position.epoch, self._cursor.read + self._plan.workers)
+            self._cursor = self._cursor._replace(read=self._cursor.read + self._plan.workers)
 
     def _open(self, position: Position) -> Iterator[Any]:
         data = self._data() if self._is_function else self._data
         if isinstance(data, tf.data.Dataset):
-            return self._skip(read_once(data, self._plan.role), position.read)
+            return self._skip(read_epoch(data, position.epoch, self._plan.role), position.read)
         if is_mapping(data) or hasattr(data, "shape") or _is_arrays(data) or not _is_readable(data):
             raise UsageError(
                 f"The function given as {self._plan.role} returned a {type(data).__name__}, not an "

@@ -8,26 +8,59 @@ import tensorflow as tf
 
 UNSEEDED = "has a shuffle with no seed, so its order differs in every process; give it a seed"
 
-_POLICIES = {"ignore": 1, "fail": 2}
+State = list[bytes]
+
+_PARTS = 32  # A shuffle buffer can pass 2 GB, and a proto of that size aborts the process.
+_IGNORE_EXTERNAL_STATE, _REFUSE_EXTERNAL_STATE = 1, 2
+_SHUFFLE_KEY = b"epoch_num_random_samples"
 # TensorFlow calls these stateful, but they give a resumed run what they gave the first.
 _HARMLESS = re.compile("LookupTable|ReadFile|Assert|Print")
 
 
-def serialize(iterator: tf.Tensor, external_state: str = "ignore") -> tf.Tensor:
-    policy = _POLICIES[external_state]
-    state = tf.raw_ops.SerializeIterator(resource_handle=iterator, external_state_policy=policy)
-    return tf.io.serialize_tensor(state)
+def serialize(iterator: tf.Tensor) -> tf.Tensor:
+    """The iterator's `State`, as a vector of strings."""
+    entries = tf.raw_ops.SerializeIterator(
+        resource_handle=iterator, external_state_policy=_IGNORE_EXTERNAL_STATE
+    )
+    sizes = (tf.size(entries) + tf.range(_PARTS)) // _PARTS
+    return tf.stack([tf.io.serialize_tensor(part) for part in tf.split(entries, sizes, num=_PARTS)])
 
 
 def deserialize(iterator: tf.Tensor, state: Any) -> tf.Operation | None:
-    parsed = tf.io.parse_tensor(state, tf.variant)
-    return tf.raw_ops.DeserializeIterator(resource_handle=iterator, serialized=parsed)
+    parts = [tf.io.parse_tensor(part, tf.variant) for part in tf.unstack(state, _PARTS)]
+    # Concat has no kernel for variants.
+    sizes = tf.concat(tf.shape_n(parts), 0)
+    entries = tf.dynamic_stitch(tf.split(tf.range(tf.reduce_sum(sizes)), sizes, num=_PARTS), parts)
+    return tf.raw_ops.DeserializeIterator(resource_handle=iterator, serialized=entries)
 
 
-def unsaved_part(save_strictly: Callable[[], Any]) -> str | None:
+def state_input() -> tf.Tensor:
+    """A tensor to feed a `State` to. It has a default, so that no check asks for it."""
+    return tf.compat.v1.placeholder_with_default(tf.fill([_PARTS], ""), [_PARTS])
+
+
+def probe(iterator: tf.Tensor) -> tf.Tensor:
+    """An op that fails if the pipeline has state that `serialize` leaves out."""
+    entries = tf.raw_ops.SerializeIterator(
+        resource_handle=iterator, external_state_policy=_REFUSE_EXTERNAL_STATE
+    )
+    return tf.size(entries)
+
+
+def count_shuffles(state: State) -> int:
+    """TensorFlow leaves out a shuffle that has run out, and so forgets its later orders."""
+    return sum(part.count(_SHUFFLE_KEY) for part in state)
+
+
+def lost_repeated_shuffle(state: State, *, fresh: State) -> bool:
+    repeats = any(b"Repeat" in part for part in state)  # The entries' keys name their iterators.
+    return repeats and count_shuffles(state) < count_shuffles(fresh)
+
+
+def unsaved_part(run_probe: Callable[[], Any]) -> str | None:
     """What a saved state leaves out, as the end of a sentence about the pipeline."""
     try:
-        save_strictly()
+        run_probe()
     except tf.errors.OpError as error:
         stateful = re.search(r"(\w+) is stateful", error.message)
         if stateful is None or "PyFunc" in stateful[1]:

@@ -12,16 +12,15 @@ from monitrain import graphs
 from monitrain._tf import data as private
 from monitrain._tf.graph import editing
 from monitrain.data import iterator_state
+from monitrain.data.iterator_state import State
 from monitrain.errors import UsageError
-
-_SHUFFLE_MARK = b"epoch_num_random_samples"
 
 
 @dataclasses.dataclass
 class _Shuffles:
     """Where a dataset's shuffles stand. They belong to the dataset: every iterator moves them."""
 
-    origin: bytes | None = None  # An iterator's state at the start of the first epoch.
+    origin: State | None = None  # An iterator's state at the start of the first epoch.
     last: tuple[object, int] | None = None  # Who moved them last, and for which epoch.
 
 
@@ -43,7 +42,11 @@ class Reader(abc.ABC):
         """The number of elements in an epoch; negative if that is unknown or infinite."""
 
     @abc.abstractmethod
-    def serialize(self, external_state: str) -> bytes: ...
+    def probe(self) -> None:
+        """Raise `OpError` if the pipeline has state that `save` leaves out."""
+
+    @abc.abstractmethod
+    def _serialize(self) -> State: ...
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -52,7 +55,7 @@ class Reader(abc.ABC):
     def _initialize(self) -> None: ...
 
     @abc.abstractmethod
-    def _deserialize(self, state: bytes) -> None: ...
+    def _deserialize(self, state: State) -> None: ...
 
     def start(self, epoch: int) -> None:
         shuffles = self._shuffles
@@ -66,21 +69,18 @@ class Reader(abc.ABC):
                 self._initialize()
         shuffles.last = self._me, epoch
 
-    def save(self) -> bytes | None:
+    def save(self) -> State | None:
         """The iterator's state, or None if TensorFlow cannot save it."""
         try:
-            return self.serialize("ignore")
+            return self._serialize()
         except tf.errors.OpError:
             return None
 
-    def is_whole(self, state: bytes) -> bool:
-        """TensorFlow leaves out a shuffle that has run out, and so forgets its later orders.
+    def is_whole(self, state: State) -> bool:
+        """`start` makes up for a missing shuffle, but not inside the dataset's own `repeat`."""
+        return not self._repeats or iterator_state.count_shuffles(state) >= len(self._reshuffles)
 
-        `start` makes up for that between epochs, but nothing can inside the dataset's own `repeat`.
-        """
-        return not self._repeats or state.count(_SHUFFLE_MARK) >= len(self._reshuffles)
-
-    def restore(self, epoch: int, state: bytes) -> None:
+    def restore(self, epoch: int, state: State) -> None:
         self.start(0)
         self._shuffles.last = None, epoch
         self._deserialize(state)
@@ -133,9 +133,13 @@ class _EagerReader(Reader):
         with private.eagerly():
             return int(self._dataset.cardinality())
 
-    def serialize(self, external_state: str) -> bytes:
+    def probe(self) -> None:
         with private.eagerly():
-            return bytes(iterator_state.serialize(self._iterator, external_state).numpy())
+            iterator_state.probe(self._iterator)
+
+    def _serialize(self) -> State:
+        with private.eagerly():
+            return list(private.view(iterator_state.serialize(self._iterator)))
 
     def close(self) -> None:
         self._iterator = None
@@ -144,7 +148,7 @@ class _EagerReader(Reader):
         with private.eagerly():
             tf.raw_ops.MakeIterator(dataset=self._variant, iterator=self._iterator)
 
-    def _deserialize(self, state: bytes) -> None:
+    def _deserialize(self, state: State) -> None:
         with private.eagerly():
             iterator_state.deserialize(self._iterator, state)
 
@@ -166,8 +170,9 @@ class _GraphOps:
         tensors = tf.raw_ops.IteratorGetNext(iterator=iterator, **structure)
         element = private.decode(dataset.element_spec, tensors)
         self.element = tf.nest.flatten(element, expand_composites=True)
-        self.states = {p: iterator_state.serialize(iterator, p) for p in ("ignore", "fail")}
-        self.state = tf.compat.v1.placeholder_with_default("", [])
+        self.probe = iterator_state.probe(iterator)
+        self.save = iterator_state.serialize(iterator)
+        self.state = iterator_state.state_input()
         self.restore = iterator_state.deserialize(iterator, self.state)
 
 
@@ -202,8 +207,11 @@ class _GraphReader(Reader):
     def cardinality(self) -> int:
         return int(self._session.run(self._ops.cardinality))
 
-    def serialize(self, external_state: str) -> bytes:
-        return bytes(self._session.run(self._ops.states[external_state]))
+    def probe(self) -> None:
+        self._session.run(self._ops.probe)
+
+    def _serialize(self) -> State:
+        return list(self._session.run(self._ops.save))
 
     def close(self) -> None:
         self._release()
@@ -211,7 +219,7 @@ class _GraphReader(Reader):
     def _initialize(self) -> None:
         self._session.run(self._ops.initialize)
 
-    def _deserialize(self, state: bytes) -> None:
+    def _deserialize(self, state: State) -> None:
         self._session.run(self._ops.restore, {self._ops.state: state})
 
 

@@ -3,7 +3,7 @@
 import abc
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,8 +163,8 @@ class StreamSource(Source):
         expected_more = self.rewindable or plan.epochs is not None
         if self._dry and expected_more and plan.allows(self._cursor.epoch):
             logger.warning(
-                f"The {plan.role} has no batches for epoch {self._cursor.epoch + 1}, as an iterator "
-                "can be read only once. Pass a function that makes a new one for each epoch."
+                f"The {plan.role} has no batches for epoch {self._cursor.epoch + 1}, as an "
+                "iterator can be read only once. Pass a function that makes one for each epoch."
             )
 
     def _named(self, position: Position, raw: Any) -> Batch:
@@ -189,8 +189,8 @@ class StreamSource(Source):
     def _by_name(self, raw: Any) -> Batch:
         """Name a batch or its spec without checking it; unbound, as Keras names a tuple."""
         batch, values = split(raw)
-        names: Sequence[str] = self._names or ("x", "y", "sample_weight")
-        free = (name for name in names[len(batch) > 0 and not self._names :] if name not in batch)
+        usual = ("y", "sample_weight") if batch else ("x", "y", "sample_weight")
+        free = (name for name in self._names or usual if name not in batch)
         return batch | dict(zip(free, values, strict=False))
 
 
@@ -199,12 +199,12 @@ def split(raw: Any) -> tuple[Batch, list[Any]]:
     if is_mapping(raw):
         return dict(raw.items()), []
     named: Batch = {}
-    values = []
+    values: list[Any] = []
     for item in raw if is_batch(raw) else (raw,):
         if is_mapping(item):
             named.update(item.items())
-        elif isinstance(item, tuple) and item and all(hasattr(v, "shape") for v in item):
-            values += item if is_batch(item) else [item]
+        elif isinstance(item, tuple) and is_batch(item) and all(hasattr(v, "shape") for v in item):
+            values += item
         else:
             values.append(item)
     return named, values

@@ -168,6 +168,8 @@ def test_an_eager_dataset_is_read_inside_a_graph_without_touching_it():
 def test_a_function_may_return_a_dataset(make):
     source = bound(lambda: make(lambda: Dataset.range(3).batch(2)), epochs=2)
     assert drain(source) == [[0, 1], [2]] * 2
+    dataset = make(shuffled)
+    assert drain(bound(lambda: dataset, epochs=2)) == drain(bound(dataset, epochs=2))
 
 
 def test_a_finalized_graph_is_read_and_does_not_keep_growing(graph):

@@ -40,6 +40,22 @@ def test_epochs_and_resume(kind):
         assert first + run(kind, epochs=3, state=state)[0] == whole, stop
 
 
+def test_a_repeated_shuffle_resumes_exactly_or_says_that_it_cannot(caplog):
+    options = tf.data.Options()
+    options.autotune.enabled = False  # No reading ahead, so each state is at a known batch.
+
+    def read(**where):
+        def pipeline():
+            return shuffled().repeat().with_options(options)
+
+        return run(v1.data.make_initializable_iterator, epochs=None, pipeline=pipeline, **where)
+
+    whole = read(limit=12)[0]
+    for stop, at_end_of_shuffle in [(5, False), (6, True)]:
+        rest = read(limit=12 - stop, state=read(limit=stop)[1])[0]
+        assert ("shuffle ran out" in caplog.text) == at_end_of_shuffle == (rest != whole[stop:])
+
+
 def test_a_pipeline_that_cannot_be_saved_still_has_epochs():
     def generated():
         return tf.data.Dataset.from_generator(lambda: [1, 2], output_types=tf.int32)
