@@ -1,9 +1,12 @@
 """Private parts of TensorFlow and Keras that building, mending and exporting a model need."""
 
 import contextlib
+import random
 import re
 import sys
-from collections.abc import Iterable, Iterator
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +15,10 @@ _KERAS_3_STATE = "keras.src.backend.common.global_state"
 _KERAS_3_FRESH = ("object_name_uids", "global_seed_generator", "global_random_seed")
 _KERAS_2_BACKENDS = ("tf_keras.src.backend", "keras.src.backend")
 _KERAS_SOURCE = re.compile(r"[\\/](tf_)?keras[\\/]src[\\/]")
+_OPTIMIZER_SOURCE = re.compile(r"(keras.src.optimizers|python.training.optimizer\.py)")
+_PATCHING = threading.RLock()
+_IDENTICAL, _NOT_IDENTICAL = tf.Tensor.__eq__, tf.Tensor.__ne__
+_COMPARE_BY_IDENTITY = {"tensorflow", "monitrain", *sys.stdlib_module_names} - {"__main__"}
 
 
 def add_control_inputs(op: tf.Operation, before: Iterable[tf.Operation]) -> None:
@@ -20,19 +27,38 @@ def add_control_inputs(op: tf.Operation, before: Iterable[tf.Operation]) -> None
 
 
 @contextlib.contextmanager
-def ordered_functions() -> Iterator[None]:
-    """Trace `cond` and `while_loop` as `tf.function` does: every write runs, in program order."""
+def as_in_tf_function() -> Iterator[None]:
+    """Give code that was written for `tf.function` its meaning in a plain graph.
+
+    `cond` and `while_loop` run every write in their bodies, in program order, and `==` compares
+    tensors by value, where a plain graph would silently answer False.
+    """
     graph = tf.compat.v1.get_default_graph()
-    was_ordered, was_v2 = graph._add_control_dependencies, tf.compat.v1.control_flow_v2_enabled()
-    graph._add_control_dependencies = True
-    if not was_v2:
-        tf.compat.v1.enable_control_flow_v2()
-    try:
+    with _PATCHING, contextlib.ExitStack() as undo:
+        if not tf.compat.v1.control_flow_v2_enabled():
+            tf.compat.v1.enable_control_flow_v2()
+            undo.callback(tf.compat.v1.disable_control_flow_v2)
+        for owner, name, value in [
+            (graph, "_add_control_dependencies", True),
+            (tf.Tensor, "__eq__", _by_value(_IDENTICAL, tf.raw_ops.Equal)),
+            (tf.Tensor, "__ne__", _by_value(_NOT_IDENTICAL, tf.raw_ops.NotEqual)),
+        ]:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
-    finally:
-        graph._add_control_dependencies = was_ordered
-        if not was_v2:
-            tf.compat.v1.disable_control_flow_v2()
+
+
+def _by_value(usual: Callable[..., Any], op: Callable[..., tf.Tensor]) -> Callable[..., Any]:
+    """A comparison that only this thread sees, and only outside the graph's own libraries."""
+    thread = threading.get_ident()
+
+    def compare(tensor: tf.Tensor, other: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if other is None or threading.get_ident() != thread or caller in _COMPARE_BY_IDENTITY:
+            return usual(tensor, other)
+        return op(x=tensor, y=other, incompatible_shape_error=False)
+
+    return compare
 
 
 def make_untrainable(variable: tf.Variable) -> None:
@@ -48,6 +74,24 @@ def keras_owner(initial_value: Any) -> Any:
             initial_value.__code__.co_freevars.index("self")
         ].cell_contents
     return None
+
+
+def with_constant_seeds(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+    """A variable creator for Keras 3 initialisers that call `keras.random` with no seed.
+
+    They would read a seed variable that is not yet initialised, and all get the same seed.
+    """
+    if keras_owner(kwargs.get("initial_value")) is None:
+        return create(**kwargs)
+    state = _keras_states()[0]
+    generator = state.get("global_seed_generator")
+    state["global_seed_generator"] = types.SimpleNamespace(
+        next=lambda ordered: tf.constant([random.getrandbits(30), 0])
+    )
+    try:
+        return create(**kwargs)
+    finally:
+        state["global_seed_generator"] = generator
 
 
 def keras_layers(layer: Any) -> list[Any]:
@@ -137,6 +181,15 @@ def keras_method(op: tf.Operation) -> str | None:
     return "call" if "__call__" in in_keras and phases[-1:] == ["call"] else "other"
 
 
+def creation_order(op: tf.Operation) -> int:
+    return op._id
+
+
 def set_initial_value(variable: tf.Variable, value: tf.Tensor) -> None:
     variable.initializer._update_input(1, value)
     variable._initial_value = value
+
+
+def made_by_optimizer(op: tf.Operation) -> bool:
+    """Whether an optimiser of TensorFlow or Keras made `op`, as it does its slots and counters."""
+    return any(_OPTIMIZER_SOURCE.search(f.filename) for f in getattr(op, "traceback", None) or ())

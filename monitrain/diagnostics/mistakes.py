@@ -73,7 +73,7 @@ def _mend_updates(step: Step, findings: Findings) -> None:
         for write in writes
         if write not in step.ops
         and write is not variable.initializer
-        and (write in collected or keras_method(write) == "call")
+        and (write in collected or _is_keras_update(write, variable))
     }
     by_variable = collections.defaultdict(list)
     for write in step.own(forgotten):
@@ -83,7 +83,7 @@ def _mend_updates(step: Step, findings: Findings) -> None:
     for writes in by_variable.values():
         variable = forgotten[writes[0]]
         name, reads = variable.op.name, step.reads(variable)
-        is_seed = name.rpartition("/")[2].startswith("seed_generator_state")
+        is_seed = _is_seed(variable)
         if is_seed:
             # A seed moves on the same way whichever tower it serves; the reads tell them apart.
             writes = writes[: len(reads)]
@@ -104,6 +104,15 @@ def _mend_updates(step: Step, findings: Findings) -> None:
         f"{kind} were not part of the train op, and now run with each step: {_listed(names)}."
         for kind, names in mended.items()
     )
+
+
+def _is_seed(variable: tf.Variable) -> bool:
+    return "seed_generator_state" in variable.name
+
+
+def _is_keras_update(write: tf.Operation, variable: tf.Variable) -> bool:
+    method = keras_method(write)
+    return method == "call" or (method is not None and _is_seed(variable))
 
 
 def _unclear(

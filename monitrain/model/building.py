@@ -11,6 +11,7 @@ from monitrain.errors import UsageError
 from monitrain.model.freezing import Freezer
 from monitrain.model.isolation import isolated
 from monitrain.model.keras import KerasBuild
+from monitrain.model.layers import adopt_set_weights
 from monitrain.model.model import Model
 from monitrain.model.parameters import bind, call
 
@@ -99,6 +100,8 @@ def _in_fresh_graph(
         if give_step and len(steps) > 1:
             raise _MakesOwnStep
         tf.compat.v1.train.get_or_create_global_step()
+        for variable in tf.compat.v1.global_variables():
+            adopt_set_weights(variable)
         freezer.verify(model)
         freezer.require_trainable()
     return model

@@ -7,8 +7,9 @@ import threading
 from collections.abc import Iterator
 
 import numpy as np
+import tensorflow as tf
 
-from monitrain._tf.model import fresh_keras_state
+from monitrain._tf.model import fresh_keras_state, with_constant_seeds
 
 # NumPy's and Python's generators are shared by all threads, so builds take turns.
 _TURN = threading.RLock()
@@ -18,7 +19,7 @@ _INSIDE = contextvars.ContextVar("isolated", default=False)
 @contextlib.contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Seed Python, NumPy and so Keras, and leave all three as they were."""
-    with _TURN, fresh_keras_state():
+    with _TURN, fresh_keras_state(), tf.variable_creator_scope(with_constant_seeds):
         python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
         random.seed(seed)
         np.random.seed(seed if seed < 2**32 else divmod(seed, 2**32))

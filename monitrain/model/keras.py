@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.model import eager_mode, keras_loss, keras_owner
+from monitrain._tf.model import as_in_tf_function, eager_mode, keras_loss, keras_owner
 from monitrain.errors import UsageError
 from monitrain.model import keras_io, keras_parts
 from monitrain.model.isolation import isolated, isolated_once
-from monitrain.model.layers import after, require_keras_3, settle_frozen
+from monitrain.model.layers import after, require_keras_3, settle_weights
 from monitrain.model.model import Model
 from monitrain.model.ordering import program_order
 from monitrain.model.parameters import bind, call, parameters
@@ -72,6 +72,7 @@ class KerasBuild:
         with (
             isolated_once(random.getrandbits(63) if seed is None else seed),
             tf.variable_creator_scope(_named_as_in_keras),
+            as_in_tf_function(),
         ):
             return self._build(make, values["input_shape"], values["specs"] or {})
 
@@ -83,9 +84,10 @@ class KerasBuild:
             with program_order() as writes:
                 predicted = network(x, training=False)
             predicted = after(writes, predicted)
-            settle_frozen(network)
-            outputs = keras_io.outputs(network, predicted)
-            optimizer = keras_parts.compile_with(network, self.loss, self.optimizer, self.metrics)
+        settle_weights(network)
+        outputs = keras_io.outputs(network, predicted)
+        optimizer = keras_parts.compile_with(network, self.loss, self.optimizer, self.metrics)
+        with tf.name_scope("evaluation"):
             targets, y = keras_io.targets(self.loss, outputs, predicted, specs, taken=inputs)
             loss = keras_loss(network, x, y, predicted, training=False)
             metrics = keras_parts.streaming_metrics(network, y, predicted)

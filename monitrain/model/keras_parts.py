@@ -102,6 +102,8 @@ def _in_this_graph(part: Any) -> Any:
         return part
     with eager_mode():
         config = part.get_config()
+    if hasattr(part, "apply_gradients"):
+        del config["name"]  # It counts the optimisers made so far, and would rename variables.
     return type(part).from_config(config)
 
 

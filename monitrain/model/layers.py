@@ -7,11 +7,15 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain._tf.model import (
+    as_in_tf_function,
+    creation_order,
     keras_layers,
+    keras_method,
     keras_notes,
+    made_by_optimizer,
     make_untrainable,
-    ordered_functions,
     seed_generators,
+    set_initial_value,
     set_keras_notes,
 )
 from monitrain.errors import UsageError
@@ -46,8 +50,9 @@ def call_layer(layer: Any, *args: Any, training: bool | tf.Tensor, **kwargs: Any
 
     if not all(inner.built for inner in keras_layers(layer)):
         # Variables cannot be made inside a cond, and what is frozen is known once they exist.
-        layer(*args, training=False, **kwargs)
-    settle_frozen(layer)
+        with as_in_tf_function():
+            layer(*args, training=False, **kwargs)
+    settle_weights(layer)
     if training is not False:
         _renew_used_seeds(layer)
     result, losses = run(training) if isinstance(training, bool) else _switched(training, run)
@@ -70,7 +75,7 @@ def _switched(training: tf.Tensor, run: Callable[[bool], Any]) -> tuple[Any, lis
         total = sum((tf.cast(tf.reduce_sum(loss), tf.float32) for loss in losses), tf.zeros([]))
         return result, [keras_notes(leaf) for leaf in tf.nest.flatten(result)], total
 
-    with ordered_functions():
+    with as_in_tf_function():
         result, notes, total = tf.cond(training, lambda: branch(True), lambda: branch(False))
     for leaf, note in zip(tf.nest.flatten(result), notes, strict=True):
         set_keras_notes(leaf, note)
@@ -80,7 +85,7 @@ def _switched(training: tf.Tensor, run: Callable[[bool], Any]) -> tuple[Any, lis
 def require_keras_3(layer: Any, feature: str, otherwise: str) -> None:
     """Refuse what is not a Keras 3 layer that belongs to the default graph."""
     if not hasattr(layer, "stateless_call"):
-        if hasattr(layer, "trainable_weights"):
+        if hasattr(type(layer), "trainable_weights"):
             raise UsageError(
                 f"{feature} needs Keras 3, and {layer.name!r} was made with Keras 2. {otherwise}"
             )
@@ -94,14 +99,34 @@ def require_keras_3(layer: Any, feature: str, otherwise: str) -> None:
             )
 
 
-def settle_frozen(layer: Any) -> None:
-    """Make Keras and the graph agree on what is frozen."""
+def adopt_set_weights(variable: tf.Variable) -> None:
+    """Start `variable` from what `set_weights` or `load_weights` gave it.
+
+    In a graph they only add an assignment, and drop it.
+    """
+    # The variables of a distribution strategy are wrappers, with no op of their own.
+    users = variable.op.outputs[0].consumers() if isinstance(variable.op, tf.Operation) else []
+    assigns = [
+        op for op in users if op.type == "AssignVariableOp" and op is not variable.initializer
+    ]
+    for op in sorted(assigns, key=creation_order):
+        if (
+            keras_method(op) == "other"
+            and not made_by_optimizer(op)
+            and tf.get_static_value(op.inputs[1]) is not None
+        ):
+            set_initial_value(variable, op.inputs[1])
+
+
+def settle_weights(layer: Any) -> None:
+    """Make Keras and the graph agree on the weights' first values, and on which are frozen."""
     for inner in reversed(keras_layers(layer)):
         learned = [weight for weight in inner.weights if weight.name in ("gamma", "beta")]
         if hasattr(inner, "moving_mean") and learned and not inner.trainable_weights:
             inner.trainable = False  # As in Keras, a frozen batch norm keeps its statistics.
     trainable = {id(weight) for weight in layer.trainable_weights}
     for weight in layer.weights:
+        adopt_set_weights(weight.value)
         if weight.value.trainable and id(weight) not in trainable:
             make_untrainable(weight.value)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from monitrain._tf.model import add_control_inputs, ordered_functions
+from monitrain._tf.model import add_control_inputs, as_in_tf_function
 from monitrain.graphs import inner_nodes, is_write
 
 
@@ -20,7 +20,7 @@ def program_order() -> Iterator[list[tf.Operation]]:
     graph = tf.compat.v1.get_default_graph()
     start = len(graph.get_operations())
     final: list[tf.Operation] = []
-    with ordered_functions():
+    with as_in_tf_function():
         yield final
     variables = tf.compat.v1.global_variables() + tf.compat.v1.local_variables()
     initializers = {variable.initializer for variable in variables}

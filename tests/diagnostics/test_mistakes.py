@@ -88,6 +88,13 @@ def test_dropout_draws_the_masks_that_keras_would(x):
     np.testing.assert_equal([step[0] for step in steps], expected)
 
 
+def test_keras_noise_drawn_outside_a_layer_changes_too(x):
+    noise = keras.random.normal([], seed=keras.random.SeedGenerator(1))
+    train_op, findings = examine(x + noise, x)
+    steps, _ = run([noise, train_op, findings.updates], {x: BATCH}, steps=3)
+    assert len({step[0] for step in steps}) == 3
+
+
 def test_any_collected_update_runs(x):
     average = v1.train.ExponentialMovingAverage(0.5)
     mean = tf.reduce_mean(x, name="mean")

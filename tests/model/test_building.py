@@ -99,8 +99,9 @@ def test_every_way_to_get_a_global_step_gives_the_one_step(make_step):
 
 def random_everywhere():
     hidden = call_layer(keras.layers.Dropout(0.5), tf.ones([4, 3]), training=True)
-    drawn = [np.random.normal(), random.random(), keras.random.normal([]), tf.random.normal([])]
+    drawn = [np.random.normal(), random.random(), tf.random.normal([])]
     scalars = [tf.Variable(tf.cast(value, tf.float32)) for value in drawn]
+    scalars += [keras.Variable(keras.random.normal, shape=[], name=name).value for name in "ab"]
     return finish(keras.layers.Dense(2)(hidden) + tf.add_n(scalars))
 
 
@@ -111,7 +112,8 @@ def test_one_seed_gives_one_model_with_the_same_names(seed):
     )
     np.testing.assert_equal(first, again)
     assert first.keys() == other.keys()
-    for name in ("dense/kernel", "Variable", "Variable_1", "Variable_2", "Variable_3"):
+    assert first["a"] != first["b"]
+    for name in ("dense/kernel", "Variable", "Variable_1", "Variable_2", "a"):
         assert np.all(first[name] != other[name])
 
 
