@@ -14,10 +14,11 @@ if TYPE_CHECKING:
         DivergedError,
         FeedError,
         MonitrainError,
+        RecoveryError,
         UsageError,
     )
     from monitrain.feeds import FeedConflictError, FeedValueError, MissingFeedError
-    from monitrain.model import InOrder, Model
+    from monitrain.model import InOrder, Model, call_layer
     from monitrain.session import MonitoredTrainingSession
     from monitrain.sweeps import sweep
     from monitrain.trainer import Result, Trainer
@@ -36,10 +37,12 @@ _HOMES = {
     "Model": "model",
     "MonitoredTrainingSession": "session",
     "MonitrainError": "errors",
+    "RecoveryError": "errors",
     "Result": "trainer",
     "Trainer": "trainer",
     "UsageError": "errors",
     "WarmStart": "config",
+    "call_layer": "model",
     "main": "cli",
     "runtime_info": "diagnostics.runtime",
     "sweep": "sweeps",

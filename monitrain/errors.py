@@ -26,6 +26,10 @@ class DivergedError(MonitrainError, ArithmeticError):
     """The loss or the weights became NaN or infinite."""
 
 
+class RecoveryError(MonitrainError, RuntimeError):
+    """A failed session could not be brought back."""
+
+
 class MissingExtraError(MonitrainError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 

@@ -91,6 +91,11 @@ def is_write(op_type: str) -> bool:
     return op_type.removeprefix("Resource").startswith(_WRITE_PREFIXES)
 
 
+def changes_state(op: tf.Operation) -> bool:
+    """Whether `op`, or a function that it calls, writes to a variable."""
+    return is_write(op.type) or any(is_write(node.op) for node in inner_nodes(op))
+
+
 def writers(variable: tf.Variable) -> list[tf.Operation]:
     """The ops that may change `variable`, its initialiser and restore ops among them."""
 
@@ -100,11 +105,7 @@ def writers(variable: tf.Variable) -> list[tf.Operation]:
         handles = (t for t in op.outputs if t.dtype == tf.resource or t.dtype != t.dtype.base_dtype)
         return [user for handle in handles for user in handle.consumers()]
 
-    return [
-        op
-        for op in walk([variable.op], users)
-        if is_write(op.type) or any(is_write(node.op) for node in inner_nodes(op))
-    ]
+    return list(filter(changes_state, walk([variable.op], users)))
 
 
 def source_line(op: tf.Operation) -> str | None:

@@ -11,12 +11,17 @@ import tensorflow as tf
 def editing(graph: tf.Graph) -> Iterator[None]:
     """Make `graph` the default and open it to new ops; leave it as final as it was."""
     was_final = graph.finalized
-    graph._finalized = False
+    reopen(graph)
     try:
         with graph.as_default():
             yield
     finally:
         graph._finalized = was_final
+
+
+def reopen(graph: tf.Graph) -> None:
+    """Undo `Graph.finalize`."""
+    graph._finalized = False
 
 
 def is_stateful(op: tf.Operation) -> bool:

@@ -1,0 +1,32 @@
+"""Private parts of TensorFlow's own hooks and of its cache of summary writers."""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def saver_hook_arguments(hook: tf.compat.v1.train.CheckpointSaverHook) -> dict[str, Any]:
+    """The arguments that a stock `CheckpointSaverHook` was made with."""
+    directory = hook._checkpoint_dir
+    return {
+        "checkpoint_dir": directory,
+        "save_secs": hook._timer._every_secs,
+        "save_steps": hook._timer._every_steps,
+        "saver": hook._saver,
+        "checkpoint_basename": hook._save_path.removeprefix(str(directory)).lstrip("/"),
+        "scaffold": hook._scaffold,
+        "listeners": hook._listeners,
+        "save_graph_def": hook._save_graph_def,
+    }
+
+
+def stop_hook_arguments(hook: tf.compat.v1.train.StopAtStepHook) -> dict[str, Any]:
+    """The arguments that would make a stock `StopAtStepHook` as it is now."""
+    if hook._last_step is None:
+        return {"num_steps": hook._num_steps}
+    return {"last_step": hook._last_step}
+
+
+def cached_writers() -> dict[Any, tf.compat.v1.summary.FileWriter]:
+    """`FileWriterCache`'s own dict, by directory; it has no way to drop a single writer."""
+    return tf.compat.v1.summary.FileWriterCache._cache

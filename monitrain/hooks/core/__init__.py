@@ -1,0 +1,1 @@
+"""What drives hooks: the same code in a stock session, in ours and in the Trainer."""

@@ -1,0 +1,66 @@
+"""Runs merged requests: check the feeds, call the engine, find out the new step."""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain.engine.runner import Runner
+from monitrain.feeds import FeedChecker, Prepared
+from monitrain.hooks.core.step import GlobalStep
+from monitrain.hooks.core.view import RunView
+
+
+class Executor:
+    """One raw session with its checker, keeping a `RunView` up to date."""
+
+    def __init__(
+        self, session: tf.compat.v1.Session, checker: FeedChecker, run: RunView, fast: bool = True
+    ) -> None:
+        self.checker = checker
+        self.runner = Runner(session, fast=fast)
+        self.global_step = GlobalStep(session.graph)
+        self._run = run
+        self._facts = functools.lru_cache(maxsize=256)(self._study)
+
+    def advances(self, fetches: Any) -> bool:
+        """Whether a run of `fetches` is a step."""
+        return self.global_step.advanced_by(self.checker.flatten(fetches))
+
+    def read_step(self) -> int:
+        if self.global_step.variable is not None:
+            self._run.step = int(self.runner.run(self.global_step.read, [])[0])
+        return self._run.step
+
+    def call(self, prepared: Prepared, options: Any = None, metadata: Any = None) -> list[Any]:
+        """The flat results of one run."""
+        try:
+            return self.runner.run(prepared.signature, prepared.values, options, metadata)
+        except tf.errors.InvalidArgumentError as error:
+            if (named := prepared.explain(error)) is error:
+                raise
+            raise named from None
+
+    def results(self, prepared: Prepared, flat: list[Any]) -> list[Any]:
+        """Each request's results. A fetched step, which races the update, is the new one."""
+        writes, step_slot = self._facts(prepared.signature)
+        self._run.revision += writes
+        if step_slot is not None:
+            flat[step_slot] = flat[step_slot].dtype.type(self._run.step)
+        return prepared.results(flat)
+
+    def finish(self, prepared: Prepared, flat: list[Any]) -> list[Any]:
+        """`results`, for a run that may have moved the step."""
+        if self.global_step.variable is None:
+            self._run.step += 1
+        self.read_step()
+        return self.results(prepared, flat)
+
+    def _study(self, signature: graphs.Signature) -> tuple[bool, int | None]:
+        step = self.global_step.tensor
+        slots = [i for i, fetch in enumerate(signature.fetches) if fetch is step]
+        fed = any(feed is step for feed in signature.feeds)
+        return any(map(graphs.changes_state, signature.ops)), None if fed else next(
+            iter(slots), None
+        )

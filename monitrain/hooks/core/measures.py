@@ -1,0 +1,52 @@
+"""The two kinds of metric: batch means, and `(value, update_op)` pairs."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain.engine.runner import Runner
+from monitrain.feeds import FeedChecker
+
+v1 = tf.compat.v1
+
+
+def measures(loss: tf.Tensor | None, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(metrics) if loss is None else {"loss": loss, **metrics}
+
+
+def changed_by(ops: Collection[tf.Operation]) -> list[tf.Variable]:
+    """The default graph's variables that `ops` write to."""
+    if not any(map(graphs.changes_state, ops)):
+        return []
+    variables = (*v1.global_variables(), *v1.local_variables())
+    return [v for v in variables if any(op in ops for op in graphs.writers(v))]
+
+
+class MetricSet:
+    """Metrics of the default graph.
+
+    Attributes:
+        fetches: What to run on each batch, by name.
+        streaming: The names of the pairs, whose values come from `read`.
+    """
+
+    def __init__(self, metrics: Mapping[str, Any], checker: FeedChecker) -> None:
+        pairs = {name: pair for name, pair in metrics.items() if isinstance(pair, tuple | list)}
+        self.fetches = {**metrics, **{name: update for name, (_, update) in pairs.items()}}
+        self.streaming = list(pairs)
+        values = tuple(checker.flatten(value)[0] for value, _ in pairs.values())
+        updates = graphs.upstream(checker.flatten([update for _, update in pairs.values()]))
+        read = graphs.upstream(values)
+        totals = [variable for variable in changed_by(updates) if variable.op in read]
+        self._read = graphs.Signature((), values)
+        self._reset = graphs.Signature((), tuple(variable.initializer for variable in totals))
+
+    def read(self, runner: Runner) -> dict[str, Any]:
+        values = runner.run(self._read, []) if self.streaming else []
+        return dict(zip(self.streaming, values, strict=True))
+
+    def reset(self, runner: Runner) -> None:
+        if self._reset.fetches:
+            runner.run(self._reset, [])

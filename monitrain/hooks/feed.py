@@ -1,0 +1,32 @@
+"""A hook that feeds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from monitrain.hooks.base import Hook
+from monitrain.hooks.core.member import Defaults
+
+
+class FeedHook(Hook):
+    """Feeds every run.
+
+    Args:
+        feeds: Values, or functions of the number of steps completed. The Trainer may call a
+            function a little ahead of its step.
+        default: Give way to the caller or another hook that feeds the same tensor.
+        eval_feeds: What evaluation and prediction are fed, such as a `keep_prob` of 1.
+    """
+
+    def __init__(
+        self,
+        feeds: Mapping[Any, Any],
+        *,
+        default: bool = False,
+        eval_feeds: Mapping[Any, Any] | None = None,
+    ) -> None:
+        super().__init__(feeds=feeds, eval_feeds=eval_feeds)
+        self.default = default
+
+    def feed_dict(self, step: int) -> Mapping[Any, Any] | None:
+        feeds = super().feed_dict(step)
+        return Defaults(feeds) if feeds and self.default else feeds

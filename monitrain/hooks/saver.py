@@ -1,0 +1,158 @@
+"""When to save. What a checkpoint is, and how it gets to disk, is `monitrain.checkpoints`."""
+
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain._tf.graph import editing
+from monitrain.checkpoints import Checkpoint, Checkpointer, list_checkpoints
+from monitrain.errors import DivergedError, UsageError
+from monitrain.hooks.base import Hook
+from monitrain.hooks.core.step import find_global_step
+from monitrain.schedule import Schedule
+
+v1 = tf.compat.v1
+logger = logging.getLogger("monitrain")
+
+_QUICK_SAVE_BYTES = 16 << 20
+
+
+class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
+    """Resumes from its directory, and saves at the start, on schedule and however the run ends.
+
+    It takes the arguments of the stock hook. A checkpoint is taken when every hook has seen its
+    step, and holds their state. `save_steps` and `save_secs` may both be given, or neither.
+    """
+
+    def __init__(
+        self,
+        checkpoint_dir: str | os.PathLike[str],
+        save_secs: float | None = None,
+        save_steps: int | None = None,
+        saver: v1.train.Saver | None = None,
+        checkpoint_basename: str = "model.ckpt",
+        scaffold: v1.train.Scaffold | None = None,
+        listeners: Iterable[v1.train.CheckpointSaverListener] | None = None,
+        save_graph_def: bool = True,
+    ) -> None:
+        if saver is not None and scaffold is not None:
+            raise UsageError("CheckpointSaverHook takes a saver or a scaffold, not both.")
+        super().__init__(every_steps=save_steps, every_secs=save_secs)
+        self.directory = os.fspath(checkpoint_dir)
+        self._saver, self._scaffold = saver, scaffold
+        self._basename = checkpoint_basename
+        self._listeners = list(listeners or ())
+        self._save_graph_def = save_graph_def
+
+    def begin(self) -> None:
+        if find_global_step(v1.get_default_graph()) is None:
+            raise RuntimeError("Checkpoints need a step: call get_or_create_global_step().")
+        self._checkpointer: Checkpointer | None = None
+        self._restored: Checkpoint | None = None
+        self._saved: tuple[int, int] | None = None  # The step and revision last saved.
+        self._pins: set[str] = set()
+        for listener in self._listeners:
+            listener.begin()
+
+    def make_schedule(self) -> Schedule:
+        return Schedule(self.every_steps, self.every_secs)
+
+    def open(self, graph: tf.Graph) -> Checkpointer:
+        """Become the directory's writer, once the graph has all its variables."""
+        if self._checkpointer is None:
+            saver = self._scaffold.saver if self._scaffold else self._saver
+            with editing(graph):
+                checkpointer = Checkpointer(self.directory, saver, basename=self._basename)
+            checkpointer.open()
+            self._checkpointer = checkpointer
+            self.run.resources.callback(self._release)
+            self.run.directory = self.run.directory or self.directory
+        return self._checkpointer
+
+    def restore(self, session: v1.Session) -> Checkpoint | None:
+        """Load the newest good checkpoint into the variables and the hooks."""
+        self._restored = self.open(session.graph).restore(session)
+        if self._restored:
+            self.run.load_state_dict(self._restored.state())
+        return self._restored
+
+    def resume_in(self, session: v1.Session) -> None:
+        """In a stock session, which may have initialised over what this directory holds."""
+        self.open(session.graph)
+        saved = list_checkpoints(self.directory)
+        if saved and saved[-1].step >= session.run(find_global_step(session.graph)):
+            self.restore(session)
+
+    def after_create_session(self, session: v1.Session, coord: Any) -> None:
+        self.open(session.graph)
+        if self._restored and self._restored.step == self.run.step:
+            self._saved = (self.run.step, self.run.revision)
+        else:
+            self.request()
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        self.request()
+
+    def end(self, session: v1.Session) -> None:
+        self.run.defer(self._finish)
+
+    def on_exception(self, error: BaseException) -> None:
+        self.run.deferred.pop(self._save_on_schedule, None)
+        if isinstance(error, DivergedError | v1.train.NanLossDuringTrainingError):
+            return
+        if self.run.torn:
+            logger.warning("The last step broke off midway, so it is not saved.")
+        elif self._checkpointer and self._saved:
+            self.run.defer(self._save)
+
+    def request(self, *, pin: str | None = None) -> None:
+        """Save when every hook has seen this step. A pinned checkpoint is never rotated out."""
+        self._pins.update([pin] if pin else [])
+        self.run.defer(self._save_on_schedule)
+
+    def _save_on_schedule(self) -> None:
+        if self.run.model is None:
+            # A user's own loop may look for the file at once, as it could with stock.
+            sizes = (
+                v.shape.num_elements() or 0
+                for v in self.run.session.graph.get_collection("variables")
+            )
+            self._save(wait=bool(self.run.stop_reason) or 4 * sum(sizes) < _QUICK_SAVE_BYTES)
+        elif not self.run.stop_reason:  # Else the Trainer is about to evaluate and save.
+            self._save(wait=False)
+
+    def _finish(self) -> None:
+        self._save()
+        for listener in self._listeners:
+            listener.end(self.run.session, self.run.step)
+
+    def _save(self, wait: bool = True) -> None:
+        run, checkpointer = self.run, self.open(self.run.session.graph)
+        if self._pins or self._saved != (run.step, run.revision):
+            for listener in self._listeners:
+                listener.before_save(run.session, run.step)
+            for writer in run.writers:  # So that no curve has a gap before a checkpoint.
+                writer.flush()
+            try:
+                checkpointer.save(run.session, run.step, run.state_dict(), pin=self._pins)
+            except DivergedError as error:
+                if "NanTensorHook" not in (run.stop_reason or ""):
+                    raise
+                logger.warning("%s", error)  # The user asked for a quiet stop on NaN.
+                self._saved = (run.step, run.revision)
+                return
+            self._saved, self._pins = (run.step, run.revision), set()
+            for listener in self._listeners:
+                checkpointer.wait()
+                if listener.after_save(run.session, run.step):
+                    run.request_stop(f"requested by {type(listener).__name__}")
+        if wait:
+            checkpointer.wait()
+
+    def _release(self) -> None:
+        checkpointer, self._checkpointer = self._checkpointer, None
+        if checkpointer:
+            checkpointer.close()

@@ -1,0 +1,41 @@
+"""Stopping at a step."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain.errors import UsageError
+from monitrain.hooks.base import Hook
+from monitrain.hooks.core.step import find_global_step
+from monitrain.schedule import Schedule
+
+v1 = tf.compat.v1
+
+
+class StopAtStepHook(Hook, v1.train.StopAtStepHook):
+    """Stops at `last_step`, or `num_steps` after the start. A finished job takes no step."""
+
+    def __init__(self, num_steps: int | None = None, last_step: int | None = None) -> None:
+        if (num_steps is None) == (last_step is None):
+            raise UsageError("StopAtStepHook takes either num_steps or last_step, and not both.")
+        self.num_steps = num_steps
+        self.last_step = last_step
+
+    def begin(self) -> None:
+        if find_global_step(v1.get_default_graph()) is None:
+            raise RuntimeError("StopAtStepHook needs a step: call get_or_create_global_step().")
+        if self.num_steps is not None:
+            self.last_step = None
+
+    def make_schedule(self) -> Schedule:
+        return Schedule()
+
+    def after_create_session(self, session: v1.Session, coord: Any) -> None:
+        if self.last_step is None:
+            self.last_step = self.run.step + (self.num_steps or 0)
+        self.schedule.also_at(self.last_step)
+        if self.run.step >= self.last_step:
+            self.run.request_stop("last_step")
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        self.run.request_stop("last_step")

@@ -1,0 +1,111 @@
+"""The base of hooks that act on whether a metric improves."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain.errors import UsageError, unknown_name
+from monitrain.hooks.base import Hook
+from monitrain.hooks.evaluation import EvalHook
+
+_RISING = ("acc", "auc", "precision", "recall", "f1", "iou", "reward", "score", "bleu", "r2")
+_FALLING = ("loss", "err", "mse", "mae", "perplexity", "entropy", "nll", "cost")
+
+
+class MetricWatcher(Hook):
+    """Follows one metric in the run's log.
+
+    Args:
+        metric: A full name such as "train/loss", or a bare one, which means the evaluation's
+            where the run evaluates.
+        mode: "min" or "max". Left out, it follows from a well-known name.
+        min_delta: How much better a value must be to count as an improvement.
+
+    Attributes:
+        best: The best value so far, or None.
+        best_step: Its step.
+        stale: The values seen since.
+    """
+
+    def __init__(self, metric: str = "loss", *, mode: str | None = None, min_delta: float = 0.0):
+        self.metric = metric
+        self.mode = mode or direction(metric)
+        self.min_delta = min_delta
+        if self.mode not in ("min", "max"):
+            raise UsageError(unknown_name("mode", mode, ["min", "max"]))
+        self._forget()
+
+    def judged(self, improved: bool) -> None:
+        """Called with the verdict on each new value."""
+
+    def begin(self) -> None:
+        self._forget()
+
+    def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
+        self.run.metrics.subscribe(self._observe)
+        self.run.defer(self._check_name)
+
+    def end(self, session: tf.compat.v1.Session) -> None:
+        if self.run.metrics.history:
+            self.run.defer(lambda: self._require(self.run.metrics.history))
+
+    def state_dict(self) -> dict[str, Any]:
+        progress = {name: getattr(self, name) for name in ("best", "best_step", "stale", "seen")}
+        return {"watching": [self.metric, self.mode], "progress": progress}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["watching"] == [self.metric, self.mode]:
+            vars(self).update(state["progress"])
+
+    def _forget(self) -> None:
+        self.best: float | None = None
+        self.best_step: int | None = None
+        self.stale = 0
+        self.seen = -1  # The last step judged.
+
+    def _name(self) -> str:
+        for evaluation in self.run.find(EvalHook):
+            if (name := f"{evaluation.name}/{self.metric}") in evaluation.logs:
+                return name
+        training = f"train/{self.metric}"
+        return training if training in self._announced() else self.metric
+
+    def _announced(self) -> list[str]:
+        return [name for hook in self.run.hooks.values() for name in getattr(hook, "logs", ())]
+
+    def _check_name(self) -> None:
+        """Catch a misspelt name at the start, where no hook of the user's might log it later."""
+        hooks = self.run.hooks.values()
+        ours = all(type(hook).__module__.startswith("monitrain.") for hook in hooks)
+        if ours and self.run.model:
+            self._require(self._announced())
+
+    def _require(self, names: Any) -> None:
+        if self._name() not in names:
+            choices = {*names, *(name.rpartition("/")[2] for name in names)}
+            problem = unknown_name("metric", self.metric, choices)
+            raise UsageError(f"{type(self).__name__} has nothing to watch. {problem}")
+
+    def _observe(self, step: int, values: Mapping[str, float]) -> None:
+        value = values.get(self._name())
+        if value is None or step <= self.seen:
+            return
+        sign = 1 if self.mode == "max" else -1
+        improved = not math.isnan(value) and (
+            self.best is None or sign * (value - self.best) > self.min_delta
+        )
+        self.seen, self.stale = step, 0 if improved else self.stale + 1
+        if improved:
+            self.best, self.best_step = value, step
+        self.judged(improved)
+
+
+def direction(metric: str) -> str:
+    """ "max" for a metric whose name says that more is better, "min" for one where less is."""
+    name = metric.rpartition("/")[2].lower()
+    for mode, words in (("min", _FALLING), ("max", _RISING)):
+        if any(word in name for word in words):
+            return mode
+    raise UsageError(f'Is a higher {metric!r} better or worse? Pass mode="max" or mode="min".')

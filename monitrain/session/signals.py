@@ -1,0 +1,75 @@
+"""Holds SIGTERM and Ctrl-C back until the run can be saved."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+
+class SignalGuard:
+    """Catches the signals between `install` and `uninstall`, on the main thread only.
+
+    Args:
+        notify: Called inside the handler, once `pending` is set.
+    """
+
+    def __init__(self, notify: Callable[[], None]) -> None:
+        self.pending: signal.Signals | None = None
+        self._notify: Callable[[], None] | None = notify
+        self._previous: dict[int, Any] = {}
+        self._pid = os.getpid()
+
+    def install(self) -> None:
+        if on_main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._previous[number] = signal.signal(number, self._handle)
+
+    def uninstall(self) -> None:
+        """Put the earlier handlers back, unless the user has set others since."""
+        self._notify = None
+        for number, handler in self._previous.items():
+            if on_main_thread() and signal.getsignal(number) == self._handle:
+                signal.signal(number, handler)
+
+    def exception(self) -> BaseException:
+        """The pending signal as hooks are told of it."""
+        assert self.pending
+        interrupted = self.pending == signal.SIGINT
+        return KeyboardInterrupt() if interrupted else SystemExit(128 + self.pending)
+
+    def deliver(self) -> bool:
+        """Do what the pending signal would have done. True if the user's handler took it."""
+        number, self.pending = self.pending, None
+        assert number
+        self._pass_on(number, None)
+        return not isinstance(getattr(self._previous[number], "__self__", None), SignalGuard)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        again = self.pending is not None
+        if self._notify is None or os.getpid() != self._pid or (again and number == signal.SIGINT):
+            self.pending = None
+            self._pass_on(number, frame)
+        elif not again:
+            self.pending = signal.Signals(number)
+            self._notify()
+
+    def _pass_on(self, number: int, frame: FrameType | None) -> None:
+        handler = self._previous[number]
+        if callable(handler):
+            handler(number, frame)
+            return
+        for stream in (sys.stdout, sys.stderr):  # Dying by a signal flushes nothing.
+            with contextlib.suppress(Exception):
+                stream.flush()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        raise SystemExit(128 + number)  # Process 1, as in a container, survives the signal.
+
+
+def on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -1,0 +1,6 @@
+"""The Trainer: it owns the data and the loop, so it can resume exactly and run fast."""
+
+from monitrain.trainer.preflight import Report
+from monitrain.trainer.trainer import Result, Trainer
+
+__all__ = ["Report", "Result", "Trainer"]

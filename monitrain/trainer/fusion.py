@@ -1,0 +1,186 @@
+"""Runs the steps that no hook needs to see in blocks, and keeps every step's arithmetic the same.
+
+XLA rounds differently from TensorFlow's kernels. For a resume to be exact whatever the hooks'
+intervals, whether a step is compiled must depend on nothing but its number and its shapes. So a
+step that a hook watches is compiled too, and the hook's fetches are computed just before it.
+"""
+
+import functools
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain.engine.fused import CannotFuse, FusedLoop
+from monitrain.engine.plan import Plan, choose_plan
+from monitrain.engine.runner import Runner
+from monitrain.errors import FeedError
+from monitrain.feeds import Prepared, Request
+from monitrain.hooks.core.member import Member
+from monitrain.trainer.program import Program
+from monitrain.trainer.supply import Supply
+
+logger = logging.getLogger("monitrain")
+
+_BLOCK_SECS = 0.1  # Signals and timed hooks wait for the end of a block.
+
+
+def obstacle(
+    program: Program, supply: Supply, members: Sequence[Member], *, fast: bool, rules: bool
+) -> str | None:
+    """Why steps must go one by one, whatever their ops."""
+    watchers = [member.label for member in members if member.sees_every_step]
+    inputs = program.model.inputs.values()
+    reasons = {
+        "The fast path is off.": not fast,
+        "The graph reads its own input.": supply.source is None,
+        "Feed rules see every batch.": rules,
+        "The train op does not add exactly 1 to the step.": not program.unit_steps,
+        "An input is sparse or ragged.": not all(isinstance(i, tf.Tensor) for i in inputs),
+        f"{', '.join(watchers)} must see every step; an mt.hooks.Hook can have a schedule.": watchers,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def plan_for(runs: Sequence[Prepared], shapes: dict[tf.Tensor, Any], config: Any) -> Plan:
+    plan = choose_plan([run.signature for run in runs], shapes, config=config)
+    if plan.path == "xla" and len(runs) > 1:
+        return Plan("loop", "Hooks fetch from the last of a step's runs, which XLA would hide.")
+    return plan
+
+
+def shapes_of(prepared: Prepared) -> dict[tf.Tensor, tuple[int, ...]]:
+    return dict(zip(prepared.signature.feeds, map(np.shape, prepared.values), strict=True))
+
+
+class Fusion:
+    """The fast path of one session.
+
+    Args:
+        runs: One step's runs, with every feed that all steps have and no hook's fetches.
+        feeders: The hooks that do nothing but feed.
+    """
+
+    def __init__(
+        self,
+        session: tf.compat.v1.Session,
+        program: Program,
+        supply: Supply,
+        runs: Sequence[Prepared],
+        feeders: Sequence[Member],
+        config: Any,
+    ) -> None:
+        self._session, self._program, self._supply, self._feeders = (
+            session,
+            program,
+            supply,
+            feeders,
+        )
+        self._runner = Runner(session)
+        self._runs = [run.signature for run in runs]
+        self._shapes = {
+            feed: supply.shapes.setdefault(feed.name, shape)
+            for feed, shape in shapes_of(runs[0]).items()
+        }
+        self.plan = plan_for(runs, self._shapes, config)
+        self._loop: FusedLoop | None = None
+        self._compiled = False
+        self._stride = 1
+        self._apart = functools.lru_cache(maxsize=64)(self._study)
+
+    def loop_at(self, step: int) -> FusedLoop:
+        """The loop for the step that follows `step`."""
+        compiled = self.plan.path == "xla" and step >= self.plan.first_step
+        if self._loop is None or compiled != self._compiled:
+            model = self._program.model
+            try:
+                self._loop = FusedLoop(
+                    self._session,
+                    self._runs,
+                    self._shapes,
+                    loss=model.step_loss,
+                    xla=compiled,
+                    constants=self._program.flags,
+                )
+            except CannotFuse as reason:
+                logger.info("%s", reason)
+                self.plan = Plan("loop", str(reason))
+                return self.loop_at(step)
+            self._compiled = compiled
+        return self._loop
+
+    def fill(self, step: int, most: float, names: Sequence[str]) -> int:
+        """Lay out the feeds for up to `most` steps after `step`, and return for how many."""
+        loop, program, source = self.loop_at(step), self._program, self._supply.source
+        assert source is not None
+        if self.plan.path == "xla" and not self._compiled:
+            most = min(most, self.plan.first_step - step)
+        self._began = time.perf_counter()
+        per_step = len(self._runs)
+        columns = {name: loop.buffers[program.model.inputs[name]] for name in names}
+        steps = source.fill(columns, int(min(most, loop.capacity, self._stride)) * per_step)
+        steps //= per_step
+        if self._feeders:
+            taken = {id(buffer) for buffer in columns.values()}
+            free = {feed: rows for feed, rows in loop.buffers.items() if id(rows) not in taken}
+            steps = self._fill_from_hooks(free, step, steps)
+        if program.key is not None:
+            keys, first = loop.buffers[program.key], self._supply.draws
+            keys[:, 0], keys[:, 1] = program.seed, np.arange(first, first + len(keys))
+        return steps
+
+    def pace(self, steps: int) -> None:
+        """Size the next block by how long this one took. That changes no result."""
+        fitting = steps * _BLOCK_SECS / (time.perf_counter() - self._began)
+        self._stride = max(1, min(int(fitting), 4 * self._stride))
+
+    def watched_step(self, step: int, prepared: Prepared) -> list[Any] | None:
+        """Lay out a compiled step and compute the hooks' fetches. None if it is not compiled.
+
+        The step's own fetches are left None, for the caller to run the loop and fill in.
+        """
+        if self.plan.path != "xla":
+            return None
+        loop, signature = self.loop_at(step), prepared.signature
+        if not self._compiled or shapes_of(prepared) != self._shapes:
+            return None
+        if (apart := self._apart(signature)) is None:
+            return None
+        for feed, value in zip(signature.feeds, prepared.values, strict=True):
+            if feed in loop.buffers:
+                loop.buffers[feed][0] = value
+        values = self._runner.run(apart, prepared.values) if apart.fetches else []
+        found = dict(zip(apart.fetches, values, strict=True))
+        return [found.get(fetch) for fetch in signature.fetches]
+
+    def _study(self, signature: graphs.Signature) -> graphs.Signature | None:
+        """The hooks' part of a run, unless it needs one of the step's updates."""
+        own = self._runs[0]
+        theirs = tuple(set(signature.fetches) - set(own.fetches))
+        apart = graphs.Signature(signature.feeds, theirs)
+        return (
+            None if any(op in own.ops and graphs.changes_state(op) for op in apart.ops) else apart
+        )
+
+    def _fill_from_hooks(self, buffers: dict[tf.Tensor, np.ndarray], first: int, steps: int) -> int:
+        """Stop before a step whose values are unusual; going one by one deals with that."""
+        per_step, nothing = len(self._runs), Request("", [], None)
+        wanted = len(buffers) - (self._program.key is not None)
+        for index in range(steps):
+            requests = [m.request(None, m.hook.feed_dict(first + index)) for m in self._feeders]
+            try:
+                prepared = self._program.checker.prepare([nothing, *requests], None)
+            except FeedError:
+                return index
+            filled = 0
+            for feed, value in zip(prepared.signature.feeds, prepared.values, strict=True):
+                if (rows := buffers.get(feed)) is not None and rows.shape[1:] == value.shape:
+                    rows[index * per_step : (index + 1) * per_step] = value
+                    filled += 1
+            if filled != wanted:
+                return index
+        return steps

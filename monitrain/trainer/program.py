@@ -1,0 +1,123 @@
+"""A model with the few ops that the Trainer adds to its graph."""
+
+import functools
+import logging
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from monitrain import checkpoints, graphs
+from monitrain._tf.graph import editing, is_stateful
+from monitrain.config import Config, WarmStart
+from monitrain.diagnostics.mistakes import find_mistakes
+from monitrain.engine.randomness import key_random_ops
+from monitrain.feeds import FeedChecker
+from monitrain.hooks.core.measures import measures
+from monitrain.hooks.core.step import GlobalStep, find_global_step
+from monitrain.hooks.core.view import RunView
+from monitrain.model import Model
+
+v1 = tf.compat.v1
+logger = logging.getLogger("monitrain")
+
+_INITIAL_DRAW = -1  # Training counts its draws up from 0, and evaluation down from -2.
+
+
+class Program:
+    """What one step runs.
+
+    Args:
+        params: The values that the build function was given.
+        fed: Whether data is fed, as opposed to read by the graph.
+
+    Attributes:
+        runs: What each run of a step fetches. The last gives the new step, then the loss if any.
+        key: The tensor that random ops are keyed on, or None.
+        unit_steps: Whether each step is certain to add exactly 1 to the global step.
+        errors: Mistakes that must be mended before training.
+        notes: What was mended, or deserves a look.
+        inexact: What keeps a resume from being exact.
+    """
+
+    def __init__(self, model: Model, params: Mapping[str, Any], seed: int, fed: bool) -> None:
+        self.model, self.params, self.seed = model, dict(params), seed
+        self.graph = model.graph
+        self.checker = checker = FeedChecker(self.graph, can_skip_hooks=False)
+        self.flags = {} if model.training is None else {model.training: np.array(True)}
+        keys = [*(model.inputs.values() if fed else ()), *self.flags]
+        self.feeds = [tensor for key in keys for tensor in checker.resolve(key)]
+        with editing(self.graph), self.graph.name_scope(None):
+            findings = find_mistakes(checker.flatten(model.runs), self.feeds, model.step_loss)
+            self.errors, self.notes = list(findings.errors), list(findings.notes)
+            trained = measures(model.step_loss, model.step_metrics)
+            evaluated = measures(model.loss, model.metrics)
+            wanted = [model.runs, findings.updates, trained, evaluated, dict(model.outputs)]
+            keyed = key_random_ops([*checker.flatten(wanted), *self._unseeded_initialisers()])
+            self.key, self.inexact = keyed.key, keyed.inexact
+            *earlier, last = model.runs
+            new_step = self._count_step([*earlier, [last, findings.updates]])
+        loss = () if model.step_loss is None else (model.step_loss,)
+        self.runs = [*earlier, (new_step, *map(self.graph.as_graph_element, loss))]
+
+    @functools.cached_property
+    def ops(self) -> Collection[tf.Operation]:
+        return graphs.upstream(self.checker.flatten(self.runs), self.feeds)
+
+    def draw(self, number: int) -> dict[tf.Tensor, np.ndarray]:
+        """The feed that gives random ops their `number`th values."""
+        return {} if self.key is None else {self.key: np.array([self.seed, number], np.int64)}
+
+    def view(self, directory: str | None) -> RunView:
+        run = RunView(model=self.model, directory=directory)
+        run.eval_noise = lambda batch: self.draw(_INITIAL_DRAW - 1 - batch)
+        return run
+
+    def scaffold(self, config: Config) -> v1.train.Scaffold:
+        """How a session on this graph is initialised and saved."""
+
+        def warm_start(scaffold: Any, session: v1.Session) -> None:
+            if isinstance(config.warm_start, WarmStart):
+                logger.warning("%s", checkpoints.warm_start(session, config.warm_start))
+
+        nothing = tf.constant([], tf.string)  # Asking each variable if it is ready slows the start.
+        own = v1.get_collection(v1.GraphKeys.SAVERS)
+        # Building is put off until hooks have added their variables.
+        ours = v1.train.Saver(sharded=True, max_to_keep=config.keep_checkpoints, defer_build=True)
+        return v1.train.Scaffold(
+            init_feed_dict=self.draw(_INITIAL_DRAW),
+            init_fn=warm_start,
+            ready_op=nothing,
+            ready_for_local_init_op=nothing,
+            saver=own[0] if len(own) == 1 else ours,
+        )
+
+    def _unseeded_initialisers(self) -> list[tf.Operation]:
+        """In a graph that the user built with no seed, keying these lets ours cover the weights."""
+        if self.graph.seed is not None:
+            return []
+        ops = graphs.upstream(variable.initializer for variable in v1.global_variables())
+        draws = (op for op in ops if is_stateful(op) and "seed2" in op.node_def.attr)
+        return [op for op in draws if not (op.get_attr("seed") or op.get_attr("seed2"))]
+
+    def _count_step(self, runs: list[Any]) -> tf.Tensor:
+        """A tensor that runs the last run and gives the step after it, advanced once."""
+        if (variable := find_global_step(self.graph)) is None:
+            variable = v1.train.create_global_step()
+        step = GlobalStep(self.graph)
+        each_run = [graphs.upstream(self.checker.flatten(run), self.feeds) for run in runs]
+        moves = [op for ops in each_run for op in step.moved_by(ops)]
+        adds = [op for ops in each_run for op in step.increments(ops)]
+        self.errors += filter(None, [step.double_counting(adds)])
+        self.unit_steps = not moves or (moves == adds and _adds_one(adds[0]))
+        last = list(map(graphs.op_of, self.checker.flatten(runs[-1])))
+        with tf.name_scope("monitrain_step"), tf.control_dependencies(last):
+            counted = [] if moves else [variable.assign_add(1, read_value=False)]
+            with tf.control_dependencies(counted):
+                return variable.read_value()
+
+
+def _adds_one(op: tf.Operation) -> bool:
+    amount = op.inputs[1].op
+    return amount.type == "Const" and bool(tf.make_ndarray(amount.get_attr("value")) == 1)
