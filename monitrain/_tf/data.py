@@ -36,18 +36,34 @@ def decode(spec: Any, tensors: list[tf.Tensor]) -> Any:
 class Shuffle(NamedTuple):
     seeds: tuple[tf.Tensor, tf.Tensor]
     reshuffles: bool  # Whether each pass gets a new order from it.
-    repeated: bool  # Whether the dataset itself makes several passes over it.
+    repeats: tuple[tf.Tensor, ...]  # The counts of the `repeat`s that follow it.
 
 
 def shuffles(dataset: tf.data.Dataset) -> Iterator[Shuffle]:
-    stack = [(dataset, False, False)]
+    for stage, later in _stages(dataset):
+        if isinstance(stage, shuffle_op._ShuffleDataset):
+            cached = any(isinstance(other, cache_op.CacheDataset) for other in later)
+            repeats = (other for other in later if isinstance(other, repeat_op._RepeatDataset))
+            yield Shuffle(
+                seeds=(stage._seed, stage._seed2),
+                reshuffles=stage._reshuffle_each_iteration is not False and not cached,
+                repeats=tuple(repeat._count for repeat in repeats),
+            )
+
+
+def function_ops(dataset: tf.data.Dataset) -> Iterator[tf.Operation]:
+    """The ops of the functions given to `map`, `filter` and the like."""
+    for stage, _ in _stages(dataset):
+        for wrapper in stage._functions():
+            yield from wrapper.function.graph.get_operations()
+
+
+def _stages(dataset: tf.data.Dataset) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Each dataset in the pipeline, with those that come after it."""
+    stack: list[tuple[Any, tuple[Any, ...]]] = [(dataset, ())]
     while stack:
-        dataset, cached, repeated = stack.pop()
-        while isinstance(getattr(dataset, "_dataset", None), tf.data.Dataset):
-            dataset = dataset._dataset  # The v1 classes wrap the v2 ones.
-        if isinstance(dataset, shuffle_op._ShuffleDataset):
-            reshuffles = dataset._reshuffle_each_iteration is not False and not cached
-            yield Shuffle((dataset._seed, dataset._seed2), reshuffles, repeated)
-        cached = cached or isinstance(dataset, cache_op.CacheDataset)
-        repeated = repeated or isinstance(dataset, repeat_op._RepeatDataset)
-        stack += [(source, cached, repeated) for source in dataset._inputs()]
+        stage, later = stack.pop()
+        while isinstance(getattr(stage, "_dataset", None), tf.data.Dataset):
+            stage = stage._dataset  # The v1 classes wrap the v2 ones.
+        yield stage, later
+        stack += [(source, (stage, *later)) for source in stage._inputs()]

@@ -42,17 +42,16 @@ def label(key: Any) -> str:
 
 def copy_rows(out: np.ndarray, values: np.ndarray) -> int:
     """Copy `values` to `out`; return how many leading rows lost no more than float rounding."""
-    kinds = {values.dtype.kind, out.dtype.kind}
     if values.dtype == out.dtype and not out.dtype.hasobject:
         out[...] = values
         return len(out)
-    if not kinds <= set("biuf"):
+    if values.dtype.kind not in "biuf" or out.dtype.kind not in "biuf":
         return 0
     with np.errstate(all="ignore"):
         out[...] = values
-    if np.can_cast(values.dtype, out.dtype) and values.dtype.itemsize < 8:
+    if np.can_cast(values.dtype, out.dtype):
         return len(out)
-    changed = np.isinf(out) if kinds == {"f"} else out != values
+    changed = np.isinf(out) if out.dtype.kind == "f" else out != values
     if not changed.any():
         return len(out)
     changed &= out != values  # An infinity that was one before is no loss.

@@ -1,7 +1,6 @@
 """Batches from a `tf.data.Dataset`, resumed from TensorFlow's own iterator state."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,11 +36,9 @@ class DatasetSource(StreamSource):
         length = self._reader.cardinality()
         super().__init__(plan, length if length >= 0 else None)
 
-    @functools.cached_property
+    @property
     def inexact(self) -> str | None:
-        if self._batches is None:
-            self._reader.start(self._cursor.epoch)
-        reason = iterator_state.unsaved_part(self._reader.probe)
+        reason = iterator_state.unsaved_part(self._reader.op_types)
         seeds = [shuffle.seeds for shuffle in private.shuffles(self._dataset)]
         if reason is None and any(map(iterator_state.is_unseeded, seeds)):
             reason = iterator_state.UNSEEDED
@@ -68,6 +65,8 @@ class DatasetSource(StreamSource):
 
     def _state(self) -> dict[str, Any]:
         state = super()._state() | {"spec": self._description(), "ahead": None}
+        if not iterator_state.is_saveable(self._reader.op_types):
+            return state
         for _ in range(_SAVE_ATTEMPTS):
             if self._error is not None:  # The iterator is past the batch that failed.
                 break
@@ -78,6 +77,7 @@ class DatasetSource(StreamSource):
                 queue = [[*at, [_to_bytes(array) for array in raw]] for at, raw in self._queue]
                 state["ahead"] = {"cursor": list(self._cursor), "iterator": saved, "queue": queue}
                 break
+            # A batch later, the shuffle that had run out may have begun its next pass.
             with contextlib.suppress(Exception):  # It is kept for the peek that reaches it.
                 self._read()
         return state

@@ -40,15 +40,16 @@ class _Iterator:
         needs_feeds = any(other.type == "Placeholder" for other in pipeline)
         # Of several initialisers, as for training and validation, only the user knows the one.
         self.initializer = makers[0] if len(makers) == 1 and not needs_feeds else None
-        self.unseeded = any(
-            other.type.startswith("Shuffle") and iterator_state.is_unseeded(other.inputs[2:4])
-            for other in pipeline
-        )
+        types = iterator_state.op_types([op, *pipeline])
+        self.saveable = iterator_state.is_saveable(types)
+        self.unsaved_part = iterator_state.unsaved_part(types)
+        shuffles = [other for other in pipeline if other.type.startswith("Shuffle")]
+        if any(iterator_state.is_unseeded(shuffle.inputs[2:4]) for shuffle in shuffles):
+            self.unsaved_part = self.unsaved_part or iterator_state.UNSEEDED
         with op.graph.as_default(), tf.name_scope("monitrain_input"):
             self.saved = iterator_state.state_input()
             with op.graph.colocate_with(op):
                 self.save = iterator_state.serialize(handle)
-                self.probe = iterator_state.probe(handle)
                 self.restore = iterator_state.deserialize(handle, self.saved)
 
 
@@ -64,18 +65,20 @@ class GraphInput:
     def __init__(self, fetches: Sequence[graphs.Fetch], feeds: Sequence[tf.Tensor]) -> None:
         self.readers = input_ops(graphs.upstream(fetches, feeds))
         self.epoch = 0
-        self.inexact: str | None = None
         self._epochs: int | None = None
         sources = {reader: _iterators_of(reader) for reader in self.readers}
         found = dict.fromkeys(op for ops in sources.values() for op in ops)
         self._iterators = [_Iterator(op) for op in found]
         self._others = [reader for reader, ops in sources.items() if not ops]
         self._beginnings: dict[str, State | None] = {}
-        if self._others:
-            self.inexact = (
-                f"the graph reads its input through {self._others[0].name} "
-                f"({self._others[0].type}), whose position TensorFlow cannot save"
-            )
+        reasons = [
+            *(
+                f"{op.name} ({op.type}) has no position that TensorFlow can save"
+                for op in self._others
+            ),
+            *(f"{it.name} {it.unsaved_part}" for it in self._iterators if it.unsaved_part),
+        ]
+        self.inexact = f"the graph's input {reasons[0]}" if reasons else None
 
     @property
     def finished_epochs(self) -> bool:
@@ -95,7 +98,11 @@ class GraphInput:
                 iterator.one_shot
             ):  # It has no initialiser; going back to this state serves as one.
                 self._beginnings[iterator.name] = _saved(session, iterator)
-            self.inexact = self.inexact or _why_inexact(session, iterator)
+            elif self.inexact is None and _saved(session, iterator) is None:
+                self.inexact = (
+                    f"the graph's input {iterator.name} is initialised by your own code, after its "
+                    "position could be restored"
+                )
             if saved.get(iterator.name) is not None:
                 _restore(session, iterator, saved[iterator.name])
 
@@ -140,7 +147,7 @@ def _iterators_of(reader: tf.Operation) -> list[tf.Operation]:
 
 def _saved(session: tf.compat.v1.Session, iterator: _Iterator) -> State | None:
     try:
-        return list(session.run(iterator.save))
+        return list(session.run(iterator.save)) if iterator.saveable else None
     except (tf.errors.UnimplementedError, tf.errors.FailedPreconditionError):
         return None
 
@@ -159,15 +166,3 @@ def _restore(session: tf.compat.v1.Session, iterator: _Iterator, saved: State) -
             f"The saved position of {iterator.name} does not fit its pipeline, which has changed "
             "or is not initialised yet, so it starts from the beginning."
         )
-
-
-def _why_inexact(session: tf.compat.v1.Session, iterator: _Iterator) -> str | None:
-    reason = None
-    if iterator.initializer is None and not iterator.one_shot:
-        if _saved(session, iterator) is None:
-            reason = "is initialised by your own code, after its position could be restored"
-    else:
-        reason = iterator_state.unsaved_part(lambda: session.run(iterator.probe))
-    if reason is None and iterator.unseeded:
-        reason = iterator_state.UNSEEDED
-    return reason and f"the graph's input {iterator.name} {reason}"

@@ -1,20 +1,21 @@
 """Saving and restoring a `tf.data` iterator as bytes. These work eagerly and in a graph."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import tensorflow as tf
+
+from monitrain import graphs
 
 UNSEEDED = "has a shuffle with no seed, so its order differs in every process; give it a seed"
 
 State = list[bytes]
 
 _PARTS = 32  # A shuffle buffer can pass 2 GB, and a proto of that size aborts the process.
-_IGNORE_EXTERNAL_STATE, _REFUSE_EXTERNAL_STATE = 1, 2
+_IGNORE_EXTERNAL_STATE = 1
 _SHUFFLE_KEY = b"epoch_num_random_samples"
-# TensorFlow calls these stateful, but they give a resumed run what they gave the first.
-_HARMLESS = re.compile("LookupTable|ReadFile|Assert|Print")
+_RANDOM = re.compile("Random|Rng|TruncatedNormal|Multinomial|Sample")
 
 
 def serialize(iterator: tf.Tensor) -> tf.Tensor:
@@ -39,14 +40,6 @@ def state_input() -> tf.Tensor:
     return tf.compat.v1.placeholder_with_default(tf.fill([_PARTS], ""), [_PARTS])
 
 
-def probe(iterator: tf.Tensor) -> tf.Tensor:
-    """An op that fails if the pipeline has state that `serialize` leaves out."""
-    entries = tf.raw_ops.SerializeIterator(
-        resource_handle=iterator, external_state_policy=_REFUSE_EXTERNAL_STATE
-    )
-    return tf.size(entries)
-
-
 def count_shuffles(state: State) -> int:
     """TensorFlow leaves out a shuffle that has run out, and so forgets its later orders."""
     return sum(part.count(_SHUFFLE_KEY) for part in state)
@@ -57,20 +50,26 @@ def lost_repeated_shuffle(state: State, *, fresh: State) -> bool:
     return repeats and count_shuffles(state) < count_shuffles(fresh)
 
 
-def unsaved_part(run_probe: Callable[[], Any]) -> str | None:
-    """What a saved state leaves out, as the end of a sentence about the pipeline."""
-    try:
-        run_probe()
-    except tf.errors.OpError as error:
-        stateful = re.search(r"(\w+) is stateful", error.message)
-        if stateful is None or "PyFunc" in stateful[1]:
+def op_types(ops: Iterable[tf.Operation]) -> set[str]:
+    """The types of `ops`, and of the ops in the functions that they call."""
+    return {kind for op in ops for kind in (op.type, *(n.op for n in graphs.inner_nodes(op)))}
+
+
+def is_saveable(types: Collection[str]) -> bool:
+    """Trying would tell too, but TensorFlow logs every failure at length."""
+    return "GeneratorDataset" not in types
+
+
+def unsaved_part(types: Collection[str]) -> str | None:
+    """What the state of a pipeline with such ops leaves out, as the end of a sentence."""
+    if not is_saveable(types):
+        return "comes from a Python generator, whose state cannot be saved"
+    if {"PyFunc", "EagerPyFunc"}.intersection(types):
+        return "runs Python code, whose state, if it has any, cannot be saved"
+    for kind in sorted(types):
+        if _RANDOM.search(kind) and not kind.startswith("Stateless") and "Dataset" not in kind:
             return (
-                "runs Python code (from_generator, py_function) or another part whose state "
-                "TensorFlow cannot save"
-            )
-        if not _HARMLESS.search(stateful[1]):
-            return (
-                f"runs the op {stateful[1]}, whose state TensorFlow cannot save; the "
+                f"runs the random op {kind}, whose state TensorFlow cannot save; the "
                 "tf.random.stateless_* ops have none"
             )
     return None

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 import weakref
 from typing import Any
 
@@ -28,8 +29,9 @@ class Reader(abc.ABC):
     """Reads elements as flat lists of arrays. Epoch n's order does not depend on other readers."""
 
     def __init__(self, dataset: tf.data.Dataset, shuffles: _Shuffles) -> None:
+        self.op_types = iterator_state.op_types(private.function_ops(dataset))
         self._reshuffles = [shuffle for shuffle in private.shuffles(dataset) if shuffle.reshuffles]
-        self._repeats = any(shuffle.repeated for shuffle in self._reshuffles)
+        self._repeats = any(shuffle.repeats for shuffle in self._reshuffles)
         self._me = object()
         self._shuffles = shuffles
 
@@ -40,10 +42,6 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def cardinality(self) -> int:
         """The number of elements in an epoch; negative if that is unknown or infinite."""
-
-    @abc.abstractmethod
-    def probe(self) -> None:
-        """Raise `OpError` if the pipeline has state that `save` leaves out."""
 
     @abc.abstractmethod
     def _serialize(self) -> State: ...
@@ -60,13 +58,13 @@ class Reader(abc.ABC):
     def start(self, epoch: int) -> None:
         shuffles = self._shuffles
         self._initialize()
-        if self._reshuffles and shuffles.last != (self._me, epoch - 1):
+        if self._reshuffles and (self._repeats or shuffles.last != (self._me, epoch - 1)):
             if shuffles.last is None:
                 shuffles.origin = self.save()
             elif shuffles.origin is not None:
                 self._deserialize(shuffles.origin)
-            for _ in range(epoch):  # Each draws an epoch's seeds and reads nothing.
-                self._initialize()
+            for _ in range(epoch * max(map(_passes, self._reshuffles))):
+                self._initialize()  # This draws the seeds for one pass, and reads nothing.
         shuffles.last = self._me, epoch
 
     def save(self) -> State | None:
@@ -84,8 +82,11 @@ class Reader(abc.ABC):
         self.start(0)
         self._shuffles.last = None, epoch
         self._deserialize(state)
-        if self._repeats:
-            self._shuffles.last = self._me, epoch
+
+
+def _passes(shuffle: private.Shuffle) -> int:
+    """How many orders an epoch takes from `shuffle`."""
+    return math.prod(max(1, int(tf.get_static_value(n) or 1)) for n in shuffle.repeats)
 
 
 def open_reader(dataset: tf.data.Dataset, role: str) -> Reader:
@@ -133,10 +134,6 @@ class _EagerReader(Reader):
         with private.eagerly():
             return int(self._dataset.cardinality())
 
-    def probe(self) -> None:
-        with private.eagerly():
-            iterator_state.probe(self._iterator)
-
     def _serialize(self) -> State:
         with private.eagerly():
             return list(private.view(iterator_state.serialize(self._iterator)))
@@ -170,7 +167,6 @@ class _GraphOps:
         tensors = tf.raw_ops.IteratorGetNext(iterator=iterator, **structure)
         element = private.decode(dataset.element_spec, tensors)
         self.element = tf.nest.flatten(element, expand_composites=True)
-        self.probe = iterator_state.probe(iterator)
         self.save = iterator_state.serialize(iterator)
         self.state = iterator_state.state_input()
         self.restore = iterator_state.deserialize(iterator, self.state)
@@ -206,9 +202,6 @@ class _GraphReader(Reader):
 
     def cardinality(self) -> int:
         return int(self._session.run(self._ops.cardinality))
-
-    def probe(self) -> None:
-        self._session.run(self._ops.probe)
 
     def _serialize(self) -> State:
         return list(self._session.run(self._ops.save))

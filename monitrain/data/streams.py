@@ -42,6 +42,8 @@ class StreamSource(Source):
         filled = 0
         try:
             for batch in self._upcoming(min([n, *map(len, buffers.values())])):
+                if len(batch) != len(buffers):
+                    return filled
                 for key, out in buffers.items():
                     value = np.asarray(batch[key])[np.newaxis]
                     row = out[filled : filled + 1]

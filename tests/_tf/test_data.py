@@ -30,8 +30,14 @@ def test_shuffles_are_found_with_what_follows_them():
     for kind in (tf.data.Dataset, tf.compat.v1.data.Dataset):
         numbers = kind.range(3)
         fixed = numbers.shuffle(3, reshuffle_each_iteration=False)
-        dataset = fixed.shuffle(3).cache().shuffle(3).repeat().shuffle(3, seed=7).batch(2)
+        dataset = fixed.shuffle(3).cache().shuffle(3).repeat(4).shuffle(3, seed=7).batch(2)
         found = list(data.shuffles(dataset))
         assert [shuffle.reshuffles for shuffle in found] == [True, True, False, False]
-        assert [shuffle.repeated for shuffle in found] == [False, True, True, True]
+        assert [list(map(int, shuffle.repeats)) for shuffle in found] == [[], [4], [4], [4]]
         assert 7 in map(int, found[0].seeds)
+
+
+def test_function_ops_cover_every_stage():
+    for kind in (tf.data.Dataset, tf.compat.v1.data.Dataset):
+        dataset = kind.range(3).map(lambda n: n * n).filter(lambda n: n > 0).batch(2)
+        assert {"Mul", "Greater"} <= {op.type for op in data.function_ops(dataset)}

@@ -63,6 +63,16 @@ def test_epochs_are_reshuffled_and_more_of_them_go_on_as_one_run(make):
     assert first + drain(longer) == whole
 
 
+def test_a_dataset_that_repeats_itself_resumes_in_any_epoch(make):
+    def source():
+        return bound(make(PIPELINES["twice"]), epochs=3)
+
+    whole = drain(source())
+    assert len({str(whole[start : start + 3]) for start in range(0, 18, 3)}) == 6
+    for stop in (6, 8, 12, 15):
+        assert drain(resumed(source, stop)) == whole[stop:], stop
+
+
 def test_other_readers_of_a_dataset_do_not_change_its_order(make):
     dataset = make(shuffled)
     whole = drain(bound(dataset, epochs=3))
@@ -101,7 +111,8 @@ def test_strings_sparse_and_ragged_values_survive_the_queue(make):
 @pytest.mark.parametrize(
     ("pipeline", "reason"),
     [
-        (generated, "Python code"),
+        (generated, "Python generator"),
+        (lambda: shuffled().map(lambda x: tf.numpy_function(abs, [x], x.dtype)), "Python code"),
         (lambda: Dataset.range(4).shuffle(4).batch(2), "no seed"),
         (lambda: shuffled().map(lambda x: tf.random.uniform([2])), "RandomUniform"),
     ],

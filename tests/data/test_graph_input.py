@@ -62,7 +62,7 @@ def test_a_pipeline_that_cannot_be_saved_still_has_epochs():
 
     seen, _, source = run(v1.data.make_initializable_iterator, epochs=2, pipeline=generated)
     assert seen == [1, 2, 1, 2]
-    assert "Python code" in source.inexact
+    assert "Python generator" in source.inexact
 
 
 def test_an_initialiser_that_needs_a_feed_is_left_to_the_user(graph, caplog):

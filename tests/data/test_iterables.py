@@ -140,6 +140,11 @@ def test_values_without_names_go_by_position(batch):
     assert {key: list(value) for key, value in named.items()} == {"x": [1, 1], "y": [0, 0]}
 
 
+def test_fill_stops_at_a_batch_with_other_columns():
+    source = bound([BATCHES[0], {"x": [1], "y": [1]}])
+    assert source.fill({"x": np.zeros((2, 1))}, 2) == 1
+
+
 def test_unbound_mappings_pass_through_and_tuples_do_not(graph):
     x = tf.compat.v1.placeholder(tf.int32)
     assert open_source([{x: 1}], batch_size=1).peek(1) == [{x: 1}]
