@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from monitrain import graphs
-from monitrain.feeds.needs import PLACEHOLDERS, Unfed, hidden_in
+from monitrain.feeds.functions import PLACEHOLDERS
+from monitrain.feeds.needs import Unfed, hidden_in
 from monitrain.feeds.problems import MAX_SHOWN, MissingFeedError, Problem, capped, origin, spoken
 from monitrain.feeds.requests import CALLER
 

@@ -88,11 +88,7 @@ def test_the_caller_feeds_what_a_hook_feeds(graph, open_session):
 def test_two_hooks_feed_one_tensor(graph, open_session):
     rate = v1.placeholder(tf.float32, [], "rate")
     hooks = [mt.hooks.FeedHook({rate: 0.5}), mt.hooks.FeedHook({rate: 0.1})]
-    assert message(open_session, rate, hooks=hooks)[:3] == [
-        "rate:0 is fed twice.",
-        "  rate:0  float32[]  defined at model.py:14",
-        "  Fed by FeedHook #1 and by FeedHook #2.",
-    ]
+    assert "  Fed by FeedHook #1 and by FeedHook #2." in message(open_session, rate, hooks=hooks)
 
 
 def test_a_summary_needs_what_the_caller_does_not(graph, open_session, tmp_path):

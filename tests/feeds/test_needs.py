@@ -70,6 +70,18 @@ def test_a_branch_on_a_fed_flag_is_certain(graph, version):
     assert refused_names(graph, out + 1, {training: True}) == ("x:0",)
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(("length", "names"), [(5, ("x:0",)), (None, ("x:0",)), (0, None)])
+def test_a_loop_over_a_sequence_is_certain_unless_it_is_empty(graph, version, length, names):
+    x, sequence = ph("x"), ph("sequence", [None, length])
+    steps = tf.minimum(tf.shape(sequence)[1], tf.reduce_max([100]))
+    with control_flow(version):
+        _, total = tf.while_loop(
+            lambda i, _: i < steps, lambda i, t: (i + 1, t + x), (0, 0.0), maximum_iterations=9
+        )
+    assert refused_names(graph, total + 1, {sequence: [[1.0] * (length or 0)]}) == names
+
+
 def test_an_unfed_output_still_needs_its_op(graph):
     a, b = tf.split(ph("x", [2]), 2)
     assert refused_names(graph, b + 1, {a: [1.0]}) == ("x:0",)
