@@ -5,13 +5,13 @@ import functools
 import os
 import sysconfig
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from monitrain._tf.graph import function_def
 
-Fetch = tf.Tensor | tf.Operation
+Fetch: TypeAlias = tf.Tensor | tf.Operation
 
 _LIBRARIES = (
     *(sysconfig.get_path(name) + os.sep for name in ("purelib", "stdlib")),

@@ -19,7 +19,7 @@ def _adapted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def call(hook: "Hook", *args: Any, **kwargs: Any) -> Any:
-        state = vars(hook)
+        state = hook.__dict__
         if name == "begin" and "_joining" not in state:
             state["_adapter"] = LoneHookAdapter([hook])
         adapter = state.pop("_adapter", None)  # Absent while the adapter calls back.
@@ -76,7 +76,7 @@ class Hook(Driven):
             "feeds": feeds,
             "eval_feeds": eval_feeds,
         }
-        vars(self).update({name: value for name, value in given.items() if value is not None})
+        self.__dict__.update({name: value for name, value in given.items() if value is not None})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -115,7 +115,7 @@ class Hook(Driven):
         return self.feeds and at_step(self.feeds, step)
 
     def overrides(self, name: str) -> bool:
-        return name in vars(self) or _unadapted(type(self), name) is not getattr(Hook, name)
+        return name in self.__dict__ or _unadapted(type(self), name) is not getattr(Hook, name)
 
 
 def _unadapted(cls: type, name: str) -> Callable[..., Any]:

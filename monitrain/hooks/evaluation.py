@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import graphs
 from monitrain.data import Source, open_source
@@ -16,11 +17,9 @@ from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
 from monitrain.hooks.base import Hook, at_step
 from monitrain.hooks.core.evaluator import Evaluator, Feeds, batches_of
-from monitrain.hooks.core.measures import measures
 from monitrain.hooks.core.view import RunView
+from monitrain.measures import measures
 from monitrain.schedule import Schedule
-
-v1 = tf.compat.v1
 
 
 class EvalHook(Hook):
@@ -82,7 +81,8 @@ class EvalHook(Hook):
         model = self.run.model
         metrics = self._metrics or (measures(model.loss, model.metrics) if model else {})
         self.logs = [f"{self.name}/{metric}" for metric in metrics]
-        self._results, self._evaluated = {}, None
+        self._results = {}
+        self._evaluated: int | None = None
         self._checker = FeedChecker(v1.get_default_graph(), can_skip_hooks=False)
         self._inputs = model.inputs if model else None
         self._needed = self._checker.flatten(list(metrics.values()))

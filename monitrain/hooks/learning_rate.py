@@ -52,8 +52,8 @@ class ReduceOnPlateauHook(MetricWatcher):
         if not 0 < factor < 1:
             raise UsageError(f"factor={factor!r} must be between 0 and 1.")
         super().__init__(metric, mode=mode, min_delta=min_delta)
-        self.feeds = {tensor: lambda step: self.rate}
         self.rate = self.initial = initial
+        self.feeds = {tensor: lambda step: self.rate}
         self.factor, self.patience, self.min_rate = factor, patience, min_rate
 
     def begin(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain._tf.graph import editing
 from monitrain.checkpoints import Checkpoint, Checkpointer, list_checkpoints
@@ -14,7 +15,6 @@ from monitrain.hooks.base import Hook
 from monitrain.hooks.core.step import find_global_step
 from monitrain.schedule import Schedule
 
-v1 = tf.compat.v1
 logger = logging.getLogger("monitrain")
 
 _QUICK_SAVE_BYTES = 16 << 20

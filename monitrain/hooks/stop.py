@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.errors import UsageError
 from monitrain.hooks.base import Hook
 from monitrain.hooks.core.step import find_global_step
 from monitrain.schedule import Schedule
-
-v1 = tf.compat.v1
 
 
 class StopAtStepHook(Hook, v1.train.StopAtStepHook):

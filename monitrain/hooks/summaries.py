@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain._tf.hooks import cached_writers
 from monitrain.hooks.base import Hook
 from monitrain.hooks.core.view import RunView
-
-v1 = tf.compat.v1
 
 _LARGEST_CONSTANT_SHOWN = 1024  # Bytes. The graph view needs a constant's shape, not its value.
 

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.feeds import FeedChecker, Request
 from monitrain.hooks.core.group import labels
 from monitrain.hooks.core.stock import StockAdapter
-
-v1 = tf.compat.v1
 
 
 class FeedValidatorHook(StockAdapter):

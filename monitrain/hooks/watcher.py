@@ -9,9 +9,7 @@ import tensorflow as tf
 from monitrain.errors import UsageError, unknown_name
 from monitrain.hooks.base import Hook
 from monitrain.hooks.evaluation import EvalHook
-
-_RISING = ("acc", "auc", "precision", "recall", "f1", "iou", "reward", "score", "bleu", "r2")
-_FALLING = ("loss", "err", "mse", "mae", "perplexity", "entropy", "nll", "cost")
+from monitrain.measures import direction
 
 
 class MetricWatcher(Hook):
@@ -57,7 +55,7 @@ class MetricWatcher(Hook):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state["watching"] == [self.metric, self.mode]:
-            vars(self).update(state["progress"])
+            self.__dict__.update(state["progress"])
 
     def _forget(self) -> None:
         self.best: float | None = None
@@ -100,12 +98,3 @@ class MetricWatcher(Hook):
         if improved:
             self.best, self.best_step = value, step
         self.judged(improved)
-
-
-def direction(metric: str) -> str:
-    """ "max" for a metric whose name says that more is better, "min" for one where less is."""
-    name = metric.rpartition("/")[2].lower()
-    for mode, words in (("min", _FALLING), ("max", _RISING)):
-        if any(word in name for word in words):
-            return mode
-    raise UsageError(f'Is a higher {metric!r} better or worse? Pass mode="max" or mode="min".')

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.errors import RecoveryError
 from monitrain.hooks.core.stock import PREEMPTIONS
 from monitrain.hooks.core.view import RunView
 
-v1 = tf.compat.v1
 logger = logging.getLogger("monitrain")
 
 _LOCAL_RETRIES = 5

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain._tf.graph import reopen
 from monitrain._tf.hooks import cached_writers
@@ -23,7 +24,6 @@ from monitrain.session.forensics import may_have_torn
 from monitrain.session.signals import SignalGuard, on_main_thread
 from monitrain.session.stepping import StepAudit
 
-v1 = tf.compat.v1
 logger = logging.getLogger("monitrain")
 
 _END_OF_INPUT = (tf.errors.OutOfRangeError, StopIteration)

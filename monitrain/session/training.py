@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.hooks import CheckpointSaverHook
 from monitrain.hooks.core.view import RunView
@@ -14,7 +14,6 @@ from monitrain.session.creator import Creator
 from monitrain.session.monitored import Session
 from monitrain.session.upgrade import canonical, restorer, savers_in, upgraded
 
-v1 = tf.compat.v1
 Path = str | os.PathLike[str]
 
 _UNSET: Any = object()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import checkpoints
 from monitrain._tf.graph import editing
@@ -12,7 +13,6 @@ from monitrain._tf.hooks import saver_hook_arguments, stop_hook_arguments
 from monitrain.hooks import CheckpointSaverHook, Hook, StopAtStepHook
 from monitrain.hooks.validator import flatten
 
-v1 = tf.compat.v1
 Restore = Callable[[v1.Session], Any]
 
 

@@ -3,18 +3,17 @@
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.engine.runner import Runner
 from monitrain.hooks import Hook
-from monitrain.hooks.core.measures import MetricSet, measures
+from monitrain.hooks.core.metric_set import MetricSet
 from monitrain.hooks.evaluation import required_inputs
 from monitrain.hooks.summaries import open_writer
+from monitrain.measures import measures
 from monitrain.schedule import Schedule
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
-
-v1 = tf.compat.v1
 
 
 class TrainMetricsHook(Hook):

@@ -33,7 +33,7 @@ def obstacle(
     program: Program, supply: Supply, members: Sequence[Member], *, fast: bool, rules: bool
 ) -> str | None:
     """Why steps must go one by one, whatever their ops."""
-    watchers = [member.label for member in members if member.sees_every_step]
+    watchers = ", ".join(member.label for member in members if member.sees_every_step)
     inputs = program.model.inputs.values()
     reasons = {
         "The fast path is off.": not fast,
@@ -41,7 +41,7 @@ def obstacle(
         "Feed rules see every batch.": rules,
         "The train op does not add exactly 1 to the step.": not program.unit_steps,
         "An input is sparse or ragged.": not all(isinstance(i, tf.Tensor) for i in inputs),
-        f"{', '.join(watchers)} must see every step; an mt.hooks.Hook can have a schedule.": watchers,
+        f"{watchers} must see every step; an mt.hooks.Hook can have a schedule.": bool(watchers),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import checkpoints
 from monitrain._tf.graph import editing
@@ -16,11 +17,9 @@ from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.hooks.core.evaluator import Evaluator, Feeds, Pass, batches_of
 from monitrain.hooks.core.group import HookGroup
-from monitrain.hooks.core.measures import measures
 from monitrain.hooks.evaluation import eval_feeds, required_inputs
+from monitrain.measures import measures
 from monitrain.trainer.program import Program
-
-v1 = tf.compat.v1
 
 
 class Inference:

@@ -116,7 +116,7 @@ class TrainingSession(Session):
         return self._executor.results(last, flat)
 
     def _prepare(self, requests: Sequence[Request], step: int) -> list[Prepared]:
-        """Check every run of a step before any starts. Hooks feed them all and fetch from the last."""
+        """Check all of a step's runs before any starts. Hooks feed each, but fetch in the last."""
         earlier = [
             [Request(self._caller, fetches, feeds), *map(preflight.feeds_only, requests[1:])]
             for fetches, feeds in zip(self._program.runs, self._earlier_feeds, strict=False)

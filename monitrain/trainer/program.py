@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import checkpoints, graphs
 from monitrain._tf.graph import editing, is_stateful
@@ -14,12 +15,11 @@ from monitrain.config import Config, WarmStart
 from monitrain.diagnostics.mistakes import find_mistakes
 from monitrain.engine.randomness import key_random_ops
 from monitrain.feeds import FeedChecker
-from monitrain.hooks.core.measures import measures
 from monitrain.hooks.core.step import GlobalStep, find_global_step
 from monitrain.hooks.core.view import RunView
+from monitrain.measures import measures
 from monitrain.model import Model
 
-v1 = tf.compat.v1
 logger = logging.getLogger("monitrain")
 
 _INITIAL_DRAW = -1  # Training counts its draws up from 0, and evaluation down from -2.

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import checkpoints
 from monitrain._tf.determinism import deterministic_ops
@@ -37,7 +38,6 @@ from monitrain.trainer.program import Program
 from monitrain.trainer.progress import ProgressHook
 from monitrain.trainer.supply import Supply
 
-v1 = tf.compat.v1
 logger = logging.getLogger("monitrain")
 
 
@@ -122,7 +122,7 @@ class Trainer:
                 logger.warning("%s", note)
             scaffold = program.scaffold(config)
             hooks += self._writers(program, supply, scaffold, hooks)
-            run = program.view(config.run_dir and os.fspath(config.run_dir))
+            run = program.view(self._directory if config.run_dir else None)
             restore = restorer(self._directory, hooks, scaffold)
             creator = Creator(run, scaffold, restore, config=self.session_config)
             rules = self._rules(program)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import graphs
 from monitrain.data import Source, batch_length, input_ops
@@ -14,9 +15,8 @@ from monitrain.engine.isolation import isolate
 from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker, Request
-from monitrain.hooks.core.measures import MetricSet, changed_by
+from monitrain.hooks.core.metric_set import MetricSet, changed_by
 
-v1 = tf.compat.v1
 Feeds = Mapping[Any, Any]
 
 

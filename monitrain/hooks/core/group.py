@@ -8,14 +8,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.errors import UsageError
 from monitrain.feeds import Request
 from monitrain.hooks.core.member import Driven, Member
 from monitrain.hooks.core.view import RunView
 
-v1 = tf.compat.v1
 logger = logging.getLogger("monitrain")
 
 CALLER = "your run() call"
@@ -67,7 +66,7 @@ class HookGroup:
                 number += 1
                 key = f"{name} #{number}"
             if isinstance(member.hook, Driven):
-                vars(member.hook)["run"] = run
+                member.hook.__dict__["run"] = run
             run.restore_hook(key)
 
     def begin(self, *, plain: bool = True) -> None:

@@ -3,23 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.feeds import Request
 from monitrain.hooks.core.view import RunView
 from monitrain.schedule import Schedule
 
-SessionRunHook = tf.compat.v1.train.SessionRunHook
 
-
-class Driven(SessionRunHook):
+class Driven(v1.train.SessionRunHook):
     """The side of `Hook` that only drivers use."""
 
     label: str | None = None  # How errors name the hook, if not by its class.
 
     def join(self, run: RunView) -> None:
-        """Begin as part of `run`. Writes go through `vars`, as a hook may be a frozen dataclass."""
-        state = vars(self)
+        """Begin as part of `run`. Writes go through `__dict__`, as a hook may be a frozen dataclass."""
+        state = self.__dict__
         state.pop("_adapter", None)
         state.update(run=run, _joining=True)
         try:
@@ -85,4 +83,5 @@ class Member:
 
     def _has_own(self, name: str) -> bool:
         method = getattr(self.hook, name, None)
-        return getattr(method, "__func__", method) not in (None, getattr(SessionRunHook, name))
+        inherited = getattr(v1.train.SessionRunHook, name)
+        return getattr(method, "__func__", method) not in (None, inherited)

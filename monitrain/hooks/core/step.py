@@ -5,10 +5,9 @@ from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import graphs
-
-v1 = tf.compat.v1
 
 
 def find_global_step(graph: tf.Graph) -> Any:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.errors import FeedError
 from monitrain.feeds import FeedChecker, Request
 from monitrain.hooks.core.executor import Executor
 from monitrain.hooks.core.group import CALLER, HookGroup, Turn
 from monitrain.hooks.core.view import RunView
-
-v1 = tf.compat.v1
 
 PREEMPTIONS = (tf.errors.AbortedError, tf.errors.UnavailableError)
 
@@ -30,7 +29,7 @@ class StockAdapter(v1.train.SessionRunHook):
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         # The session is all that separately listed hooks have in common, so it holds their view.
-        run = vars(session).setdefault("monitrain_run", self._group.run)
+        run = session.__dict__.setdefault("monitrain_run", self._group.run)
         self._group.join(run)
         self._executor = Executor(session, self._checker(session.graph), run)
         self._ended = False

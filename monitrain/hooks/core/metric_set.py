@@ -4,16 +4,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import graphs
 from monitrain.engine.runner import Runner
 from monitrain.feeds import FeedChecker
-
-v1 = tf.compat.v1
-
-
-def measures(loss: tf.Tensor | None, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(metrics) if loss is None else {"loss": loss, **metrics}
 
 
 def changed_by(ops: Collection[tf.Operation]) -> list[tf.Variable]:
