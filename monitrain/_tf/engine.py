@@ -1,4 +1,4 @@
-"""Private parts of sessions: prepared runs, the flush mode of their threads, function bodies."""
+"""Private parts of running fast: prepared runs, threads' flush mode, function bodies, XLA."""
 
 import contextlib
 import ctypes
@@ -34,6 +34,14 @@ def function_body(op: tf.Operation, attr: str) -> Any:
         graph = graph.outer_graph
     with graph.as_default():
         return function_def_to_graph(definition)
+
+
+def xla_barrier(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    """Have XLA compute `tensors` once and in this shape, not fold them into their users."""
+    types = tf.compat.v1.AttrValue.ListValue(type=[t.dtype.as_datatype_enum for t in tensors])
+    attrs = {"T": tf.compat.v1.AttrValue(list=types)}
+    graph = tf.compat.v1.get_default_graph()
+    return graph.create_op("XlaOptimizationBarrier", list(tensors), attrs=attrs).outputs
 
 
 class PreparedRun:

@@ -11,6 +11,8 @@ from monitrain._tf.graph import editing
 from monitrain.engine.translate import Translation, by_name
 from monitrain.graphs import Signature
 
+_SCALAR = tf.TensorSpec([], tf.int32)
+
 
 def compile_loop(
     session: tf.compat.v1.Session,
@@ -39,7 +41,7 @@ def compile_loop(
             last = 0 if loss is None else values[loss.name]
             return tf.cast(tf.reshape(last, []), tf.float64)
 
-        traced = tf.function(step, autograph=False).get_concrete_function(start)
+        traced = tf.function(step, autograph=False).get_concrete_function(_SCALAR)
 
         def goes_on(number: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
             # Only what the checks need is computed twice: as a rule, a look at the labels.

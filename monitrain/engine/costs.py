@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -80,7 +81,7 @@ def _sizes(tensor: tf.Tensor, shapes: Shapes) -> Sequence[int]:
     """The shape of `tensor`, taking any size that is not known for the batch's."""
     if tensor in shapes:
         return shapes[tensor]
-    known = [None] if tensor.shape.rank is None else tensor.shape.as_list()
+    known: list[Any] = [None] if tensor.shape.rank is None else tensor.shape.as_list()
     if None not in known:
         return known
     batch = max((shape[0] for shape in shapes.values() if shape), default=1)

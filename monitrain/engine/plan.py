@@ -80,7 +80,7 @@ def _obstacles(ops: Iterable[tf.Operation], feeds: Collection[tf.Tensor]) -> Ite
         elif op.type in costs.LOOPS:
             yield f"The step has a loop of its own, {op.name}, which is left to TensorFlow."
         elif not xla_ops.is_suited(op):
-            yield f"{op.name} is a {op.type} op, which XLA would run slowly or differently."
+            yield f"XLA would run the {op.type} op {op.name!r} slowly or differently."
         elif _needs_settled_branch(op) and not _is_settled(op, feeds):
             yield f"{op.name} takes a branch that changes from step to step."
         elif op.type in xla_ops.BRANCHES | xla_ops.CALLS:

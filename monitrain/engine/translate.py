@@ -36,7 +36,7 @@ class Translation:
     def add(self, fetches: Iterable[Fetch], given: Values) -> Values:
         """Copy what `fetches` need, with `given` fed. Map each tensor to its copy."""
         values = dict(given)
-        dead = set()
+        dead: set[tf.Operation] = set()
         for op in _reads_first(fetches, given):
             inputs = [values[tensor.name] for tensor in op.inputs]
             live = [index for index, value in enumerate(inputs) if value is not _DEAD]

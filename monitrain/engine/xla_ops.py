@@ -1,10 +1,11 @@
 """What is known about each type of op under XLA on a CPU: whether it may run, and in what form."""
 
-import math
 from typing import Any
 
 import tensorflow as tf
 
+from monitrain._tf.engine import xla_barrier
+from monitrain.engine import philox
 from monitrain.graphs import walk
 
 
@@ -46,6 +47,7 @@ _SUITED = (PASS_THROUGH | BRANCHES | CALLS | _DIVISIONS | _RANDOM) | _names(
     """
 )
 _FLOATS = (tf.float32, tf.float64)
+_MAX_CONSTANT = 250_000  # Elements; a constant is compiled into the code, slowly.
 _NARROW = 32  # XLA vectorises along the last axis only, and poorly if that is shorter than this.
 
 
@@ -55,6 +57,8 @@ def is_suited(op: tf.Operation) -> bool:
         return False
     if op.type in _RANDOM:
         return op.outputs[0].dtype == tf.float32
+    if op.type == "Const":
+        return op.outputs[0].shape.num_elements() <= _MAX_CONSTANT
     if op.type == "Pow":  # The kernel refuses negative integer powers.
         return op.outputs[0].dtype in _FLOATS
     if op.type in ("Slice", "StridedSlice"):  # XLA moves a slice that is out of bounds.
@@ -98,11 +102,11 @@ def _within(indices: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
 def rebuild(op: tf.Operation, inputs: list[Any]) -> list[tf.Tensor]:
     """Do what `op` does to `inputs`, in the form that is best under XLA."""
     if op.type in _RANDOM:
-        return [_draw(*inputs, normal=op.type == "StatelessRandomNormalV2")]
+        return [philox.draw(*inputs[:3], normal=op.type == "StatelessRandomNormalV2")]
     if op.type == "MatMul" and op.get_attr("transpose_a") and not op.get_attr("transpose_b"):
         a, b = inputs  # The gradient of a layer's weights.
         if _is_narrow(b) and not _is_narrow(a):
-            return [tf.transpose(*_as_laid_out(tf.matmul(b, a, transpose_a=True)))]
+            return [tf.transpose(*xla_barrier(tf.matmul(b, a, transpose_a=True)))]
     if op.type == "ResourceApplyAdam" and _is_narrow(inputs[-1]):
         _flat_adam(inputs[:3], *inputs[3:], nesterov=op.get_attr("use_nesterov"))
         return []
@@ -115,38 +119,14 @@ def _is_narrow(matrix: tf.Tensor) -> bool:
     return shape.rank == 2 and shape.is_fully_defined() and shape[1] < _NARROW
 
 
-def _as_laid_out(*tensors: tf.Tensor) -> list[tf.Tensor]:
-    """Keep XLA from folding the reshapes and transposes around `tensors` away."""
-    graph = tf.compat.v1.get_default_graph()
-    types = tf.compat.v1.AttrValue.ListValue(type=[t.dtype.as_datatype_enum for t in tensors])
-    attrs = {"T": tf.compat.v1.AttrValue(list=types)}
-    return graph.create_op("XlaOptimizationBarrier", list(tensors), attrs=attrs).outputs
-
-
 def _flat_adam(handles: list[tf.Tensor], *inputs: tf.Tensor, nesterov: bool) -> None:
     beta1_power, beta2_power, rate, beta1, beta2, epsilon, gradient = inputs
     state = [tf.raw_ops.ReadVariableOp(resource=h, dtype=gradient.dtype) for h in handles]
-    weights, m, v, g = (_as_laid_out(tf.reshape(t, [-1]))[0] for t in (*state, gradient))
+    weights, m, v, g = (xla_barrier(tf.reshape(t, [-1]))[0] for t in (*state, gradient))
     m += (g - m) * (1 - beta1)
     v += (g * g - v) * (1 - beta2)
     direction = g * (1 - beta1) + m * beta1 if nesterov else m
     rate *= tf.sqrt(1 - beta2_power) / (1 - beta1_power)
     weights -= direction * rate / (tf.sqrt(v) + epsilon)
-    for handle, value in zip(handles, _as_laid_out(weights, m, v), strict=True):
+    for handle, value in zip(handles, xla_barrier(weights, m, v), strict=True):
         tf.raw_ops.AssignVariableOp(resource=handle, value=tf.reshape(value, gradient.shape))
-
-
-def _draw(
-    shape: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, algorithm: tf.Tensor, *, normal: bool
-) -> tf.Tensor:
-    """The numbers that the CPU kernels draw. XLA would make others from the same bits."""
-    size = tf.reduce_prod(shape)
-    bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
-        shape=[(size + 3) // 4 * 4], key=key, counter=counter, alg=algorithm, dtype=tf.uint32
-    )
-    numbers = tf.bitcast(bits & 0x7FFFFF | 0x3F800000, tf.float32) - 1  # A mantissa, in [1, 2).
-    if normal:  # Box and Muller's transform, pair by pair.
-        first, second = tf.unstack(tf.reshape(numbers, [-1, 2]), axis=1)
-        radius, angle = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7))), 2 * math.pi * second
-        numbers = tf.reshape(tf.stack([radius * tf.sin(angle), radius * tf.cos(angle)], 1), [-1])
-    return tf.reshape(numbers[:size], shape)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from monitrain._tf.engine import PreparedRun, function_body, session_config
+from monitrain._tf.engine import PreparedRun, function_body, session_config, xla_barrier
 
 
 @pytest.mark.parametrize("inline", [False, True])
@@ -37,3 +37,9 @@ def test_function_bodies_open_at_any_depth(graph):
     (nested,) = [op for op in body.get_operations() if op.type == "PartitionedCall"]
     assert len(body.inputs) == len(body.outputs) == 1
     assert "Sin" in {op.type for op in function_body(nested, "f").get_operations()}
+
+
+def test_the_barrier_compiles_and_changes_nothing(graph):
+    function = tf.function(lambda a, b: xla_barrier(a, b), autograph=False, jit_compile=True)
+    with tf.Session() as session:
+        assert session.run(function(tf.constant(1.5), tf.constant(2))) == [1.5, 2]

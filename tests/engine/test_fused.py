@@ -154,11 +154,14 @@ def test_compiling_leaves_the_users_graph_as_it_was():
     assert graph.finalized
 
 
-def test_random_draws_under_xla_are_those_of_the_cpu_kernels(graph):
+@pytest.mark.parametrize(
+    ("kind", "tolerance"), [("StatelessRandomUniformV2", 0), ("StatelessRandomNormalV2", 1e-5)]
+)
+def test_random_draws_under_xla_are_those_of_the_cpu_kernels(graph, kind, tolerance):
     key = tf.placeholder(tf.uint64, [1])
-    counter = tf.constant([0, 2**62 + 5], tf.uint64)
+    counter = np.array([2**64 - 9, 2**62 + 5], np.uint64)  # The low word carries.
     drawn = tf.Variable(tf.zeros([7, 33]), use_resource=True)
-    draw = tf.raw_ops.StatelessRandomUniformV2(shape=[7, 33], key=key, counter=counter, alg=1)
+    draw = getattr(tf.raw_ops, kind)(shape=[7, 33], key=key, counter=counter, alg=1)
     with tf.Session() as session:
         session.run(drawn.initializer)
         run = Signature((key,), (drawn.assign(draw).op,))
@@ -166,7 +169,8 @@ def test_random_draws_under_xla_are_those_of_the_cpu_kernels(graph):
         for value in np.random.default_rng(0).integers(2**64, size=5, dtype=np.uint64):
             loop.buffers[key][0] = value
             assert loop.run(1) == (1, None)
-            np.testing.assert_equal(session.run(drawn), session.run(draw, {key: [value]}))
+            expected = session.run(draw, {key: [value]})
+            np.testing.assert_allclose(session.run(drawn), expected, rtol=0, atol=tolerance)
 
 
 def test_buffers_hold_any_feed_and_stay_small(graph):
