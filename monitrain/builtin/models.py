@@ -89,7 +89,7 @@ def mlp_body(
     if not 0 <= dropout < 1:
         raise UsageError(f"dropout={dropout!r} is not valid: it must be at least 0 and below 1.")
     if x.shape.rank != 2:
-        x = tf.reshape(x, [-1, math.prod(x.shape[1:])])
+        x = tf.reshape(x, [-1, math.prod(x.shape.as_list()[1:])])
     for number, units in enumerate(hidden, 1):
         x = tf.nn.relu(tf.nn.xw_plus_b(x, *_weights(f"hidden{number}", [x.shape[1], units])))
         if dropout:

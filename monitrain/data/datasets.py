@@ -129,7 +129,7 @@ def _elements(reader: Reader) -> Iterator[list[np.ndarray]]:
 def _is_unbatched(spec: Any) -> bool:
     """A scalar beside values that have no batch dimension in common marks a single example."""
     shapes = [leaf.shape for leaf in tf.nest.flatten(spec) if hasattr(leaf, "shape")]
-    sizes = [shape[0] if shape.rank else None for shape in shapes if shape.rank != 0]
+    sizes = [shape.as_list()[0] if shape.rank else None for shape in shapes if shape.rank != 0]
     shared = None in sizes or len(set(sizes)) < len(sizes)
     return len(sizes) < len(shapes) and not shared
 

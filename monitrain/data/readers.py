@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import math
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from monitrain import graphs
 from monitrain._tf import data as private
-from monitrain._tf.graph import editing
+from monitrain._tf.graph import function_def
 from monitrain.data import iterator_state
 from monitrain.data.iterator_state import State
 from monitrain.errors import UsageError
@@ -90,9 +91,8 @@ def _passes(shuffle: private.Shuffle) -> int:
 
 
 def open_reader(dataset: tf.data.Dataset, role: str) -> Reader:
-    variant = tf.data.experimental.to_variant(dataset)
-    if tf.is_symbolic_tensor(variant):
-        return _GraphReader(dataset, variant.graph, role)
+    if tf.is_symbolic_tensor(tf.data.experimental.to_variant(dataset)):
+        return _GraphReader(dataset, role)
     return _EagerReader(dataset)
 
 
@@ -151,9 +151,33 @@ class _EagerReader(Reader):
 
 
 class _GraphOps:
-    """The ops that read a dataset. They hold no data, and are added to its graph only once."""
+    """A copy of a dataset's pipeline in a graph of its own, with the ops that read it.
 
-    def __init__(self, dataset: tf.data.Dataset) -> None:
+    A session on the dataset's graph would object to every change made to the model there.
+    """
+
+    def __init__(self, dataset: tf.data.Dataset, role: str) -> None:
+        variant = tf.data.experimental.to_variant(dataset)
+        pipeline = graphs.upstream([variant])
+        for op in pipeline:
+            if op.type in ("Placeholder", "VarHandleOp", "VariableV2"):
+                raise UsageError(
+                    f"The {role} is a Dataset that depends on {op.name} ({op.type}), which has a "
+                    "value only in the model's session. Read it in the graph through an iterator, "
+                    "and pass None as the data."
+                )
+        tables = [
+            table
+            for table in variant.graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
+            if any(op in pipeline for op in graphs.upstream([table]))
+        ]
+        definition = _definition(variant.graph, graphs.upstream([variant, *tables]))
+        with tf.Graph().as_default() as self.graph:
+            names = [variant.name, *(table.name for table in tables)]
+            copy, *self.tables = tf.import_graph_def(definition, return_elements=names, name="")
+            self._add_iterator(tf.data.experimental.from_variant(copy, dataset.element_spec))
+
+    def _add_iterator(self, dataset: tf.data.Dataset) -> None:
         structure = private.flat_structure(dataset)
         variant = _prepared(dataset)
         # Making the dataset anew for each epoch would repeat the first epoch's order.
@@ -172,28 +196,31 @@ class _GraphOps:
         self.restore = iterator_state.deserialize(iterator, self.state)
 
 
-class _GraphReader(Reader):
-    """Runs the pipeline in a session of its own."""
+def _definition(graph: tf.Graph, ops: Iterable[tf.Operation]) -> tf.compat.v1.GraphDef:
+    """`ops` and the functions they call, free to run on this machine's CPU."""
+    definition = tf.compat.v1.GraphDef(versions=graph.graph_def_versions)
+    called: set[str] = set()
+    for op in ops:
+        definition.node.append(op.node_def)
+        node = definition.node[-1]
+        node.device = ""
+        if "_class" in node.attr:
+            del node.attr["_class"]
+        for caller in (node, *graphs.inner_nodes(op)):
+            called.update(graphs.called_functions(caller))
+    definition.library.function.extend(filter(None, (function_def(graph, name) for name in called)))
+    return definition
 
-    def __init__(self, dataset: tf.data.Dataset, graph: tf.Graph, role: str) -> None:
+
+class _GraphReader(Reader):
+    def __init__(self, dataset: tf.data.Dataset, role: str) -> None:
         super().__init__(dataset, _Shuffles())
-        needed = graphs.upstream([tf.data.experimental.to_variant(dataset)])
-        for op in needed:
-            if op.type in ("Placeholder", "VarHandleOp", "VariableV2"):
-                raise UsageError(
-                    f"The {role} is a Dataset that depends on {op.name} ({op.type}), which has a "
-                    "value only in the model's session. Read it in the graph through an iterator, "
-                    "and pass None as the data."
-                )
-        with editing(graph), graph.name_scope("monitrain_data"), graph.device("/cpu:0"):
-            self._ops = _kept(dataset, _GraphOps)
+        self._dataset = dataset  # Its graph owns the Python functions that the pipeline calls.
+        self._ops = _kept(dataset, lambda d: _GraphOps(d, role))
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
-        config.graph_options.place_pruned_graph = True  # The model may name other machines.
-        self._session = tf.compat.v1.Session(graph=graph, config=config)
+        self._session = tf.compat.v1.Session(graph=self._ops.graph, config=config)
         self._release = weakref.finalize(self, _release, self._session, self._ops)
-        for table in graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
-            if any(op in needed for op in graphs.upstream([table])):
-                self._session.run(table)
+        self._session.run(self._ops.tables)
         self._session.run(self._ops.make)
         self._next = self._session.make_callable(self._ops.element)
 

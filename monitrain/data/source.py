@@ -127,7 +127,7 @@ class Source(abc.ABC):
         if not specs:
             return {}
         shape = specs.get("x", next(iter(specs.values()))).shape
-        known = {"input_shape": tuple(shape[1:])} if shape.rank else {}
+        known = {"input_shape": tuple(shape.as_list()[1:])} if shape.rank else {}
         return {"specs": specs, **known}
 
     @abc.abstractmethod

@@ -183,15 +183,24 @@ def test_a_function_may_return_a_dataset(make):
     assert drain(bound(lambda: dataset, epochs=2)) == drain(bound(dataset, epochs=2))
 
 
-def test_a_finalized_graph_is_read_and_does_not_keep_growing(graph):
-    dataset = shuffled()
+def test_the_graph_of_a_dataset_is_left_alone(graph):
+    with tf.device("/job:elsewhere"):
+        dataset = shuffled()
     graph.finalize()
-    first, size = drain(bound(dataset)), len(graph.get_operations())
-    assert drain(bound(dataset)) == first
-    assert graph.finalized and len(graph.get_operations()) == size
+    assert len(drain(bound(dataset))) == 3
 
 
 def test_a_dataset_that_needs_a_feed_is_refused(graph):
     dataset = Dataset.range(tf.compat.v1.placeholder(tf.int64, [], name="n")).batch(2)
     with pytest.raises(UsageError, match=r"depends on n \(Placeholder\)"):
         bound(dataset)
+
+
+def test_v1_shapes_give_plain_facts(graph):
+    tf.compat.v1.disable_v2_tensorshape()
+    try:
+        dataset = tf.compat.v1.data.Dataset.from_tensor_slices(np.eye(4)).batch(2)
+        shape = bound(dataset).facts()["input_shape"]
+    finally:
+        tf.compat.v1.enable_v2_tensorshape()
+    assert repr(shape) == "(4,)"
