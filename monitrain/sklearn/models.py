@@ -1,0 +1,183 @@
+"""An estimator's `model`, built as a `Model` with the inputs "x" and "y" and one output."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain.builtin.models import mlp_body, placeholders
+from monitrain.data.columns import label_key
+from monitrain.errors import UsageError
+from monitrain.model import Model
+from monitrain.model.building import build_model
+from monitrain.model.keras import KerasBuild
+
+v1 = tf.compat.v1
+
+
+def regression_mlp(
+    input_shape: tuple[int, ...],
+    num_outputs: int,
+    learning_rate: float = 3e-3,
+    hidden: int = 128,
+    dropout: float = 0.0,
+) -> Model:
+    """The built-in MLP, trained on squared error."""
+    x, training = placeholders(input_shape)
+    y = v1.placeholder(tf.float32, [None, num_outputs], name="y")
+    predictions = mlp_body(x, num_outputs, hidden=[hidden], dropout=dropout, training=training)
+    loss = tf.reduce_mean(tf.math.squared_difference(predictions, y))
+    return Model(
+        inputs={"x": x, "y": y},
+        train_op=v1.train.AdamOptimizer(learning_rate).minimize(loss, v1.train.get_global_step()),
+        loss=loss,
+        outputs={"predictions": predictions},
+        training=training,
+    )
+
+
+def build_classifier(
+    function: Any, params: Mapping[str, Any], seed: int, x: np.ndarray, labels: np.ndarray
+) -> tuple[Model, np.ndarray]:
+    """A model that outputs probabilities, and `labels` (0, 1, ...) laid out as it takes them."""
+    classes = int(labels.max()) + 1
+    model, loss = _build(function, params, seed, x, {"num_classes": classes}, _crossentropy)
+    outputs = dict(model.outputs)
+    if loss is not None and len(outputs) == 1:
+        kind = "logits" if getattr(loss, "from_logits", False) else "probabilities"
+        outputs = {kind: outputs.popitem()[1]}
+    name = _output_name(outputs, "probabilities", "logits")
+    with model.graph.as_default():
+        scores = _as_table(outputs[name], name, {classes, 1} if classes == 2 else {classes})
+        binary = scores.shape[1] == 1
+        if name == "logits":
+            scores = tf.sigmoid(scores) if binary else tf.nn.softmax(scores)
+        probabilities = tf.concat([1 - scores, scores], axis=1) if binary else scores
+    shape = model.inputs["y"].shape
+    if loss is None:
+        one_hot = shape.rank == 2 and (shape[1] or scores.shape[1]) > 1
+    else:
+        title = getattr(loss, "name", None) or getattr(loss, "__name__", loss)
+        one_hot = not binary and "sparse" not in str(title).lower()
+    if one_hot:
+        labels = (labels[:, None] == np.arange(classes)).astype(np.uint8)
+    return _with_output(model, probabilities), _laid_out(labels, model)
+
+
+def build_regressor(
+    function: Any, params: Mapping[str, Any], seed: int, x: np.ndarray, y: np.ndarray
+) -> tuple[Model, np.ndarray]:
+    """A model that outputs a column for each target, and `y` laid out as it takes them."""
+    width = y[0].size
+    model, _ = _build(function, params, seed, x, {"num_outputs": width}, lambda network: "mse")
+    outputs = model.outputs
+    name = next(iter(outputs)) if len(outputs) == 1 else _output_name(outputs, "predictions")
+    with model.graph.as_default():
+        predictions = _as_table(outputs[name], name, {width})
+    return _with_output(model, predictions), _laid_out(y, model)
+
+
+def _build(
+    function: Any,
+    params: Mapping[str, Any],
+    seed: int,
+    x: np.ndarray,
+    facts: Mapping[str, Any],
+    default_loss: Callable[[Any], Any],
+) -> tuple[Model, Any]:
+    """The model, and its Keras loss if it has one."""
+    if not callable(function) or (hasattr(function, "weights") and not isinstance(function, type)):
+        raise UsageError(
+            f"model must be a function that makes the model, not a {type(function).__name__}, so "
+            "that every fit starts clean. Pass model=build, not model=build()."
+        )
+    loss = function.loss if isinstance(function, KerasBuild) else None
+
+    @functools.wraps(function, updated=())
+    def build(*args: Any, **kwargs: Any) -> Any:
+        nonlocal loss
+        made = function(*args, **kwargs)
+        if hasattr(made, "fit"):
+            network = made
+            made = Model.from_keras(
+                lambda: network,
+                loss=getattr(network, "loss", None) or default_loss(network),
+                optimizer=getattr(network, "optimizer", None) or "adam",
+            )
+        if isinstance(made, KerasBuild):
+            loss = made.loss
+        return made
+
+    specs = {"x": tf.TensorSpec([None, *x.shape[1:]], x.dtype)}
+    facts = {"input_shape": x.shape[1:], "specs": specs, **facts}
+    model = build_model(build, params, seed=seed, facts=facts).model
+    if len(model.inputs) != 2:
+        raise UsageError(
+            f"The model has the inputs {list(model.inputs)}, but an estimator feeds two: the "
+            'features and the target, as in inputs={"x": x, "y": y}.'
+        )
+    inputs = dict(model.inputs)
+    target = inputs.pop(label_key(inputs))
+    (features,) = inputs.values()
+    return dataclasses.replace(model, inputs={"x": features, "y": target}), loss
+
+
+def _crossentropy(network: Any) -> Any:
+    """The loss of a Keras classifier that is not compiled."""
+    import keras
+
+    last = network.layers[-1] if network.layers else None
+    from_logits = getattr(last, "activation", None) is keras.activations.linear
+
+    def sparse_crossentropy(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+        if scores.shape[-1] == 1:
+            return keras.losses.binary_crossentropy(labels, scores, from_logits)
+        return keras.losses.sparse_categorical_crossentropy(labels, scores, from_logits)
+
+    vars(sparse_crossentropy)["from_logits"] = from_logits
+    return sparse_crossentropy
+
+
+def _output_name(outputs: Mapping[str, Any], *wanted: str) -> str:
+    name = next((name for name in wanted if name in outputs), None)
+    if name is None:
+        raise UsageError(
+            f"The model has the outputs {list(outputs)}, but the estimator needs one named "
+            f'{" or ".join(map(repr, wanted))}. Give the Model outputs={{"{wanted[-1]}": ...}}.'
+        )
+    return name
+
+
+def _as_table(output: tf.Tensor, name: str, widths: set[int]) -> tf.Tensor:
+    """`output` with a row for each example, and one of `widths` columns."""
+    table = output[:, None] if output.shape.rank == 1 else output
+    for width in sorted(widths, reverse=True):
+        if table.shape.is_compatible_with([None, width]):
+            return tf.ensure_shape(table, [None, width])
+    raise UsageError(
+        f"The model's output {name!r} is {graphs.describe(output.dtype, output.shape)}, but y "
+        f"needs {max(widths)} values for each example. Size it by the parameter num_classes in a "
+        "classifier, or num_outputs in a regressor, which the estimator fills in."
+    )
+
+
+def _with_output(model: Model, output: tf.Tensor) -> Model:
+    """Refuse before training what could not be kept after it."""
+    ops = graphs.upstream([output], [model.inputs["x"]])
+    for op in ops:
+        if "PyFunc" in op.type or op is model.inputs["y"].op:
+            raise UsageError(
+                f"The model's output depends on the {op.type} op {op.name}. An estimator "
+                "predicts from the features alone, with TensorFlow ops alone."
+            )
+    return dataclasses.replace(model, outputs={"output": output})
+
+
+def _laid_out(y: np.ndarray, model: Model) -> np.ndarray:
+    """One target as a vector or as a column, whichever the model takes."""
+    rank = model.inputs["y"].shape.rank
+    return y.reshape(-1, *[1] * (rank - 1)) if rank and y.size == len(y) else y
