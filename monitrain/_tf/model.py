@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.saved_model.utils_impl import build_tensor_info_internal
 
 _KERAS_3_STATE = "keras.src.backend.common.global_state"
 _KERAS_3_FRESH = ("object_name_uids", "global_seed_generator", "global_random_seed")
@@ -38,6 +39,9 @@ def as_in_tf_function() -> Iterator[None]:
         if not tf.compat.v1.control_flow_v2_enabled():
             tf.compat.v1.enable_control_flow_v2()
             undo.callback(tf.compat.v1.disable_control_flow_v2)
+        if not isinstance(tf.TensorShape([1])[0], int):
+            tf.compat.v1.enable_v2_tensorshape()
+            undo.callback(tf.compat.v1.disable_v2_tensorshape)
         for owner, name, value in [
             (graph, "_add_control_dependencies", True),
             (tf.Tensor, "__eq__", _by_value(_IDENTICAL, tf.raw_ops.Equal)),
@@ -193,3 +197,8 @@ def set_initial_value(variable: tf.Variable, value: tf.Tensor) -> None:
 def made_by_optimizer(op: tf.Operation) -> bool:
     """Whether an optimiser of TensorFlow or Keras made `op`, as it does its slots and counters."""
     return any(_OPTIMIZER_SOURCE.search(f.filename) for f in getattr(op, "traceback", None) or ())
+
+
+def tensor_info(tensor: Any) -> Any:
+    """`build_tensor_info`, without the deprecation notice that a user could do nothing about."""
+    return build_tensor_info_internal(tensor)

@@ -17,7 +17,8 @@ _KEYS = tf.compat.v1.GraphKeys
 def model_summary(graph: tf.Graph) -> Table:
     """List the model's variables with their totals. Optimiser state takes one line."""
     step = {variable.name for variable in graph.get_collection(_KEYS.GLOBAL_STEP)}
-    weights, state = [], []
+    weights: list[tf.Variable] = []
+    state: list[tf.Variable] = []
     for variable in graph.get_collection(_KEYS.GLOBAL_VARIABLES):
         if variable.name not in step and "seed_generator_state" not in variable.name:
             (state if _is_optimizer_state(variable) else weights).append(variable)
@@ -50,7 +51,8 @@ def model_summary(graph: tf.Graph) -> Table:
 def _cells(variable: tf.Variable) -> Sequence[str]:
     name = variable.name.removesuffix(":0")
     role = "trainable" if variable.trainable else "statistics" if "moving_" in name else "frozen"
-    return name, describe(variable.dtype, variable.shape), _count([variable]), role
+    shape = describe(variable.dtype, variable.shape).removeprefix("float32")
+    return name, shape, _count([variable]), role
 
 
 def _count(variables: Collection[tf.Variable]) -> str:

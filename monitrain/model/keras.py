@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.model import as_in_tf_function, eager_mode, keras_loss, keras_owner
+from monitrain._tf.model import as_in_tf_function, eager_mode, keras_loss
 from monitrain.errors import UsageError
 from monitrain.model import keras_io, keras_parts
 from monitrain.model.isolation import isolated, isolated_once
-from monitrain.model.layers import after, require_keras_3, settle_weights
+from monitrain.model.layers import after, named_as_in_keras, require_keras_3, settle_weights
 from monitrain.model.model import Model
 from monitrain.model.ordering import program_order
 from monitrain.model.parameters import bind, call, parameters
@@ -71,7 +71,7 @@ class KerasBuild:
         seed = tf.compat.v1.get_default_graph().seed
         with (
             isolated_once(random.getrandbits(63) if seed is None else seed),
-            tf.variable_creator_scope(_named_as_in_keras),
+            named_as_in_keras(),
             as_in_tf_function(),
         ):
             return self._build(make, values["input_shape"], values["specs"] or {})
@@ -79,7 +79,7 @@ class KerasBuild:
     def _build(self, make: Callable[[], Any], input_shape: Any, specs: Mapping[str, Any]) -> Model:
         network = make()
         _require_supported(network)
-        inputs, x = keras_io.features(network, input_shape, specs)
+        inputs, x = keras_io.features(network, input_shape, specs, self.loss)
         with tf.name_scope("inference"):
             with program_order() as writes:
                 predicted = network(x, training=False)
@@ -131,22 +131,13 @@ def _with_weights(
     missing = [name for name in names if name not in variables]
     if missing:
         raise UsageError(f"The Keras model needs values for {', '.join(missing)}.")
-    with eager_mode(), isolated(0):
+    with eager_mode(), isolated(0), as_in_tf_function():
         network = make()
         if len(network.weights) < len(names):
             # Tracing creates the weights, and needs no sizes for the unknown dimensions.
             tf.function(lambda x: network(x), autograph=False).get_concrete_function(x_spec)
         network.set_weights([variables[name] for name in names])
     return network
-
-
-def _named_as_in_keras(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
-    """Name a variable by its Keras path, whichever tower first uses it."""
-    owner = keras_owner(kwargs.get("initial_value"))
-    if owner is None:
-        return create(**kwargs)
-    with tf.compat.v1.get_default_graph().name_scope(None):
-        return create(**kwargs | {"name": owner.path})
 
 
 def _require_supported(network: Any) -> None:

@@ -10,21 +10,33 @@ from monitrain.errors import UsageError
 Named = dict[str, tf.Tensor]
 
 
-def features(network: Any, input_shape: Any, specs: Mapping[str, Any]) -> tuple[Named, Any]:
+def features(
+    network: Any, input_shape: Any, specs: Mapping[str, Any], loss: Any
+) -> tuple[Named, Any]:
     """Placeholders by name, and the same in the structure that `network` is called with.
 
     A model's own `keras.Input`s decide; without them, `input_shape` and the data do.
     """
-    declared = getattr(network, "inputs", None)
+    import keras
+
+    declared, is_sequential = (
+        getattr(network, "inputs", None),
+        isinstance(network, keras.Sequential),
+    )
     if declared:
         # A Sequential has `inputs`, but no structure of its own.
-        structure = declared[0] if hasattr(network, "pop") else network.input
+        structure = declared[0] if is_sequential else network.input
         names = _names(structure, [tensor.name for tensor in tf.nest.flatten(structure)], "x")
         wanted = dict(zip(names, tf.nest.flatten(structure), strict=True))
     elif "x" in specs or (input_shape is not None and set(specs) <= {"y"}):
         structure = spec = specs.get("x", tf.TensorSpec(None))
         shape = spec.shape if input_shape is None else [None, *input_shape]
         wanted = {"x": tf.TensorSpec(shape, _fed_as(spec.dtype))}
+    elif specs and (is_sequential or ("y" not in specs and loss is not None)):
+        raise UsageError(
+            f'The Keras model {network.name!r} takes its input from "x" and its target from "y", '
+            f"but the data has {', '.join(map(repr, specs))}. Rename the data's columns."
+        )
     else:
         columns = {name: spec for name, spec in specs.items() if name != "y"}
         structure = wanted = {
@@ -60,7 +72,8 @@ def targets(
         losses = list(loss)
     else:
         losses = [loss] * len(results)
-    named, values = {}, []
+    named: Named = {}
+    values: list[tf.Tensor | None] = []
     for (name, result), own_loss in zip(results.items(), losses, strict=True):
         if own_loss is None:
             values.append(None)

@@ -12,6 +12,7 @@ from monitrain._tf.model import (
     keras_layers,
     keras_method,
     keras_notes,
+    keras_owner,
     made_by_optimizer,
     make_untrainable,
     seed_generators,
@@ -50,7 +51,7 @@ def call_layer(layer: Any, *args: Any, training: bool | tf.Tensor, **kwargs: Any
 
     if not all(inner.built for inner in keras_layers(layer)):
         # Variables cannot be made inside a cond, and what is frozen is known once they exist.
-        with as_in_tf_function():
+        with as_in_tf_function(), named_as_in_keras():
             layer(*args, training=False, **kwargs)
     settle_weights(layer)
     if training is not False:
@@ -80,6 +81,20 @@ def _switched(training: tf.Tensor, run: Callable[[bool], Any]) -> tuple[Any, lis
     for leaf, note in zip(tf.nest.flatten(result), notes, strict=True):
         set_keras_notes(leaf, note)
     return result, [total] if found else []
+
+
+def named_as_in_keras() -> contextlib.AbstractContextManager[None]:
+    """Name variables by the current scope and their Keras path, whatever call first uses them."""
+    scope = tf.compat.v1.get_default_graph().get_name_scope()
+
+    def creator(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+        owner = keras_owner(kwargs.get("initial_value"))
+        if owner is None:
+            return create(**kwargs)
+        with tf.compat.v1.get_default_graph().name_scope(f"{scope}/" if scope else None):
+            return create(**kwargs | {"name": owner.path})
+
+    return tf.variable_creator_scope(creator)
 
 
 def require_keras_3(layer: Any, feature: str, otherwise: str) -> None:

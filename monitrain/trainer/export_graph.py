@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain._tf.graph import function_def
+from monitrain._tf.model import tensor_info
 from monitrain.errors import UsageError
 from monitrain.graphs import called_functions, inner_nodes, op_of, source_line, upstream
 from monitrain.model import Model
@@ -21,7 +22,9 @@ _TRAINING_ATTRS = ("_class", "_gradient_op_type")
 class ServingGraph:
     """A graph with only what `model.outputs` need, and the values of its variables."""
 
-    def __init__(self, model: Model, session: v1.Session, feeds: Mapping[Any, Any]) -> None:
+    def __init__(
+        self, model: Model, session: tf.compat.v1.Session, feeds: Mapping[Any, Any]
+    ) -> None:
         if not model.outputs:
             raise UsageError(
                 'There is nothing to export. Give the Model outputs={"logits": logits}.'
@@ -76,8 +79,8 @@ class ServingGraph:
             self._assets = [copied[tensor] for tensor in assets]
             results = _map(lambda tensor: tf.identity(copied[tensor]), outputs)
             self._signature = v1.saved_model.build_signature_def(
-                {name: v1.saved_model.build_tensor_info(part) for name, part in inputs.items()},
-                {name: v1.saved_model.build_tensor_info(part) for name, part in results.items()},
+                {name: tensor_info(part) for name, part in inputs.items()},
+                {name: tensor_info(part) for name, part in results.items()},
                 tf.saved_model.PREDICT_METHOD_NAME,
             )
 

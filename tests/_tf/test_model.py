@@ -88,3 +88,8 @@ def test_both_versions_of_keras_get_fresh_state_and_their_own_back(monkeypatch):
         assert name not in keras_2.OBSERVED_NAMES
     assert keras_2._SEED_GENERATOR.generator is generator
     assert name in keras_2.OBSERVED_NAMES
+
+
+def test_tensor_info_is_the_public_one(graph):
+    for tensor in (v1.placeholder(tf.int32, [None]), v1.sparse_placeholder(tf.float32)):
+        assert private.tensor_info(tensor) == v1.saved_model.build_tensor_info(tensor)

@@ -20,8 +20,8 @@ def test_variables_totals_and_one_line_of_optimiser_state(graph):
     frozen = v1.get_variable("w/frozen", [2], trainable=False)
     v1.train.AdamOptimizer().minimize(tf.reduce_sum(weight * frozen), v1.train.create_global_step())
     assert lines(graph) == [
-        "w float32[1000, 2] 2,000 trainable",
-        "w/frozen float32[2] 2 frozen",
+        "w [1000, 2] 2,000 trainable",
+        "w/frozen [2] 2 frozen",
         "Total 2,002",
         "Trainable 2,000",
         "Not trainable 2",
@@ -41,9 +41,9 @@ def test_a_subclassed_keras_model(graph):
 
     mt.Model.from_keras(Net, loss="mse", optimizer="adam", metrics=["mae"])(input_shape=[3])
     assert lines(graph) == [
-        "net/batch_normalization/gamma float32[3] 3 trainable",
-        "net/batch_normalization/moving_mean float32[3] 3 statistics",
-        "net/batch_normalization/moving_variance float32[3] 3 statistics",
+        "net/batch_normalization/gamma [3] 3 trainable",
+        "net/batch_normalization/moving_mean [3] 3 statistics",
+        "net/batch_normalization/moving_variance [3] 3 statistics",
         "Total 9",
         "Trainable 3",
         "Not trainable 6",
@@ -57,8 +57,8 @@ def test_a_long_list_is_folded_and_still_adds_up(graph):
     shown = lines(graph)
     assert len(shown) == 32
     assert shown[14:17] == [
-        "w14 float32[2] 2 trainable",
+        "w14 [2] 2 trainable",
         "... 71 more 142",
-        "w86 float32[2] 2 trainable",
+        "w86 [2] 2 trainable",
     ]
     assert shown[-2] == "Total 200"

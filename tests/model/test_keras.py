@@ -252,3 +252,19 @@ def test_an_unknown_input_shape_and_an_eager_call_are_explained():
         built(build, data={})
     with pytest.raises(mt.UsageError, match="without calling it"):
         build()
+
+
+def test_a_subclassed_model_gets_its_columns_by_name():
+    class Columns(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.head = layers.Dense(3, "softmax")
+
+        def call(self, columns):
+            return self.head(columns["a"] - columns["b"])
+
+    build = mt.Model.from_keras(Columns, loss=CLASSES, optimizer="sgd")
+    data = {"b": DATA["x"], "a": DATA["x"], "y": DATA["y"]}
+    assert train(built(build, data), 1, data)[1] == pytest.approx([np.log(3)])
+    with pytest.raises(mt.UsageError, match="the data has 'images', 'labels'"):
+        built(build, {"images": DATA["x"], "labels": DATA["y"]})

@@ -81,3 +81,12 @@ def test_a_frozen_layer_is_not_among_the_trainable_variables(x):
 def test_a_keras_2_layer_is_told_what_to_do(x):
     with pytest.raises(mt.UsageError, match="Call it directly"):
         call_layer(tf_keras.layers.Dense(1), x, training=True)
+
+
+def test_variables_are_named_by_scope_and_keras_path(x):
+    parts = [layers.Dense(1, use_bias=False, name=name) for name in ("a", "a_1")]
+    network = keras.Sequential(parts, name="net")
+    with v1.variable_scope("critic"):
+        call_layer(network, x, training=True)
+    names = [variable.op.name for variable in v1.trainable_variables("critic")]
+    assert names == ["critic/net/a/kernel", "critic/net/a_1/kernel"]
