@@ -37,7 +37,7 @@ class StepRefused(FeedError):
     """Lists problems. `names` are the tensors at fault; `details` is the text less its headline."""
 
     def __init__(self, headline: str, problems: Sequence[Problem]) -> None:
-        self._headline, self._problems = headline, problems
+        self._headline, self.problems = headline, problems
         self.names = tuple(dict.fromkeys(name for problem in problems for name in problem.names))
         self.details = str(problems[0])
         if len(problems) > 1:
@@ -53,7 +53,7 @@ class StepRefused(FeedError):
         return f"{self._headline}: {self.details}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        problems = [dataclasses.replace(problem, op=None) for problem in self._problems]
+        problems = [dataclasses.replace(problem, op=None) for problem in self.problems]
         return refusal, (self._headline, problems)
 
 

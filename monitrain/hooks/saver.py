@@ -69,7 +69,8 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
             checkpointer.open()
             self._checkpointer = checkpointer
             self.run.resources.callback(self._release)
-            self.run.directory = self.run.directory or self.directory
+            if self.run.model is None:
+                self.run.directory = self.run.directory or self.directory
         return self._checkpointer
 
     def restore(self, session: v1.Session) -> Checkpoint | None:

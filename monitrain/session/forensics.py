@@ -1,6 +1,7 @@
-"""What a failed run means: whether variables changed, and whether the training input ended."""
+"""What a failed run means: which op failed, and whether variables changed."""
 
 import collections
+import re
 from collections.abc import Collection
 
 import tensorflow as tf
@@ -8,12 +9,29 @@ import tensorflow as tf
 from monitrain import graphs
 from monitrain.errors import FeedError
 
+_NODE_NAMES = re.compile(r"(?:\[\[|\{\{node |at node ')([\w./>-]+)")
+
+
+def failed_op(error: BaseException, ops: Collection[tf.Operation]) -> tf.Operation | None:
+    """Which of `ops` raised `error`. An op inside a branch or a function counts as its caller."""
+    if not isinstance(error, tf.errors.OpError):
+        return None
+    if error.op is not None and error.op in ops:
+        return error.op
+    by_name = {op.name: op for op in ops}
+    for name in _NODE_NAMES.findall(error.message):
+        while name and name not in by_name:
+            name = name.rpartition("/")[0]
+        if name:
+            return by_name[name]
+    return None
+
 
 def may_have_torn(error: BaseException, ops: Collection[tf.Operation]) -> bool:
     """Whether some of the run's updates could have been applied, and others not."""
-    failed = getattr(error, "op", None)
+    failed = failed_op(error, ops)
     updates = set(filter(graphs.changes_state, ops))
-    if failed is None or failed not in ops:
+    if failed is None:
         return bool(updates) and not isinstance(error, FeedError)
     waiting = collections.defaultdict(list)
     for op in ops:

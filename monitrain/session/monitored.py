@@ -12,15 +12,15 @@ from tensorflow.compat import v1
 from monitrain._tf.graph import reopen
 from monitrain._tf.hooks import cached_writers
 from monitrain.diagnostics.numerics import NumericsWatch
-from monitrain.feeds import FeedChecker, Prepared, Request
+from monitrain.feeds import CALLER, FeedChecker, Prepared, Request
 from monitrain.hooks.core.executor import Executor
-from monitrain.hooks.core.group import CALLER, HookGroup, Turn
+from monitrain.hooks.core.group import HookGroup, Turn
 from monitrain.hooks.core.stock import PREEMPTIONS
 from monitrain.hooks.core.view import RunView
 from monitrain.hooks.saver import CheckpointSaverHook
 from monitrain.hooks.summaries import close_writer
 from monitrain.session.creator import Creator
-from monitrain.session.forensics import may_have_torn
+from monitrain.session.forensics import failed_op, may_have_torn
 from monitrain.session.signals import SignalGuard, on_main_thread
 from monitrain.session.stepping import StepAudit
 
@@ -166,7 +166,11 @@ class Session(v1.train.MonitoredSession):
         run, before = self._run, self._run.step
         run.session, run.torn, self._coord = session, False, coord
         self._executor = Executor(session, self._checker, run, self._fast)
-        self._watch = NumericsWatch(session, run.directory) if self._debug else None
+        self._watch = None
+        if self._debug:
+            loss = run.model and run.model.step_loss
+            loss = None if loss is None else self._graph.as_graph_element(loss)
+            self._watch = NumericsWatch(session, run.directory, loss=loss)
         self._audit = StepAudit(self._executor.global_step, run)
         if self._executor.read_step() < before:
             logger.warning("Rolled back from step %d to step %d, the last saved.", before, run.step)
@@ -265,9 +269,10 @@ class Session(v1.train.MonitoredSession):
 
     def _is_foreign(self, prepared: Prepared, error: tf.errors.OutOfRangeError) -> bool:
         """Whether the input that ran out is a hook's or an evaluation's."""
-        if error.op is None or not (owners := prepared.owners_of(error.op)):
+        op = failed_op(error, prepared.signature.ops)
+        if op is None:
             return False
-        return 0 not in owners or not self._audit.feeds_training(error.op)
+        return 0 not in prepared.owners_of(op) or not self._audit.feeds_training(op)
 
     def _answer_signal(self) -> None:
         """Save, then let the signal act. Inside a call, that waits until the call is over."""
@@ -279,9 +284,6 @@ class Session(v1.train.MonitoredSession):
             if not self._closed:
                 self._group.on_exception(self._signals.exception())
                 logger.warning("%s: stopped at step %d.", name, self._run.step)
-        except BaseException as error:  # A second Ctrl-C, which does not wait for any save.
-            self._told = error
-            raise
         finally:
             self._busy.pop()
         try:
@@ -304,7 +306,7 @@ class Session(v1.train.MonitoredSession):
                 run.request_stop("closed")
                 self._executor.read_step()
                 self._group.end(run.session)
-            elif error is not self._told:
+            elif error is not self._told and not self._signals.forced:
                 run.request_stop("error")
                 self._group.on_exception(error)
 

@@ -19,6 +19,7 @@ class SignalGuard:
 
     def __init__(self, notify: Callable[[], None]) -> None:
         self.pending: signal.Signals | None = None
+        self.forced = False  # A second Ctrl-C came, so nothing more is to be waited for.
         self._notify: Callable[[], None] | None = notify
         self._previous: dict[int, Any] = {}
         self._pid = os.getpid()
@@ -52,10 +53,10 @@ class SignalGuard:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         again = self.pending is not None
         if self._notify is None or os.getpid() != self._pid or (again and number == signal.SIGINT):
-            self.pending = None
+            self.pending, self.forced = None, again
             self._pass_on(number, frame)
         elif not again:
-            self.pending = signal.Signals(number)
+            self.pending, self.forced = signal.Signals(number), False
             self._notify()
 
     def _pass_on(self, number: int, frame: FrameType | None) -> None:

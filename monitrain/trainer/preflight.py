@@ -63,16 +63,16 @@ def inspect(
         found = program.checker.problems([Request(TRAINING, program.runs, feeds), *declared])
         if found is None:
             continue
-        missing = [p for p in found._problems if opaque and p.kind is MissingFeedError]
+        missing = [p for p in found.problems if opaque and p.kind is MissingFeedError]
         doubts = [f"Unless {opaque} feeds them, {problem}" for problem in missing]
-        if certain := [problem for problem in found._problems if problem not in missing]:
+        if certain := [problem for problem in found.problems if problem not in missing]:
             problems.append(refusal(_HEADLINE, certain))
             break
     else:
         problems += _scan(program, supply, checker, config.batch_size)
     for hook in group.run.find(EvalHook):
         if isinstance(found := hook.problems(), StepRefused):
-            problems.append(refusal(_HEADLINE, list(map(_with_eval_fix, found._problems))))
+            problems.append(refusal(_HEADLINE, list(map(_with_eval_fix, found.problems))))
     if problems:
         raise _combined(problems)
     return doubts
@@ -82,7 +82,7 @@ def inspect_first_step(program: Program, members: Sequence[Member], turn: Turn) 
     """Check what later steps will ask for, now that every hook has shown what it feeds."""
     later = [member for member in members if member not in turn.slots]
     if found := program.checker.problems([*turn.requests, *_declared(program, later)]):
-        raise refusal(_HEADLINE, found._problems)
+        raise refusal(_HEADLINE, found.problems)
 
 
 def foresee_plan(
@@ -152,7 +152,7 @@ def _scan(
         owner = f"the training data (rows {start:,} to {min(start + rows, length) - 1:,})"
         batch = {tensor: column[start : start + rows] for tensor, column in columns.items()}
         if found := checker.problems([Request(owner, [], batch)]):
-            yield refusal(_HEADLINE, found._problems)
+            yield refusal(_HEADLINE, found.problems)
             return
 
 
@@ -171,5 +171,5 @@ def _with_eval_fix(problem: Any) -> Any:
 def _combined(problems: Sequence[Exception]) -> MonitrainError:
     refused = [problem for problem in problems if isinstance(problem, StepRefused)]
     if len(refused) == len(problems):
-        return refusal(_HEADLINE, [each for problem in refused for each in problem._problems])
+        return refusal(_HEADLINE, [each for problem in refused for each in problem.problems])
     return UsageError(f"{_HEADLINE}: " + "\n".join(getattr(p, "details", str(p)) for p in problems))

@@ -11,6 +11,7 @@ from monitrain.data import GraphInput, Source
 from monitrain.errors import UsageError
 from monitrain.hooks import Hook, StopAtStepHook
 from monitrain.hooks.evaluation import required_inputs
+from monitrain.session.forensics import failed_op
 from monitrain.trainer.program import Program
 
 logger = logging.getLogger("monitrain")
@@ -101,10 +102,11 @@ class Supply(Hook):
 
     def ran_out(self, error: tf.errors.OutOfRangeError) -> bool:
         """Take `error` as the end of an epoch, if it comes from the graph's own input."""
-        if error.op not in self._graph_input.readers:
+        reader = failed_op(error, self._program.ops)
+        if reader is None or reader not in self._graph_input.readers:
             return False
         if self.draws == 0:
-            raise UsageError(f"The graph's input {error.op.name} is empty.") from error
+            raise UsageError(f"The graph's input {reader.name} is empty.") from error
         if self.source is not None or self.draws == self._epoch_began:
             self._stop(could_repeat=False)
         elif not self._graph_input.next_epoch(self.run.session):

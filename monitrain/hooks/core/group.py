@@ -17,7 +17,6 @@ from monitrain.hooks.core.view import RunView
 
 logger = logging.getLogger("monitrain")
 
-CALLER = "your run() call"
 _PROTOCOL = ("begin", "after_create_session", "before_run", "after_run", "end")
 
 

@@ -16,7 +16,7 @@ class Driven(v1.train.SessionRunHook):
     label: str | None = None  # How errors name the hook, if not by its class.
 
     def join(self, run: RunView) -> None:
-        """Begin as part of `run`. Writes go through `__dict__`, as a hook may be a frozen dataclass."""
+        """Begin as part of `run`. Writing to `__dict__` lets a hook be a frozen dataclass."""
         state = self.__dict__
         state.pop("_adapter", None)
         state.update(run=run, _joining=True)

@@ -9,9 +9,9 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain.errors import FeedError
-from monitrain.feeds import FeedChecker, Request
+from monitrain.feeds import CALLER, FeedChecker, Request
 from monitrain.hooks.core.executor import Executor
-from monitrain.hooks.core.group import CALLER, HookGroup, Turn
+from monitrain.hooks.core.group import HookGroup, Turn
 from monitrain.hooks.core.view import RunView
 
 PREEMPTIONS = (tf.errors.AbortedError, tf.errors.UnavailableError)
