@@ -171,7 +171,11 @@ class _GraphOps:
             for table in variant.graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
             if any(op in pipeline for op in graphs.upstream([table]))
         ]
-        definition = _definition(variant.graph, graphs.upstream([variant, *tables]))
+        ops = graphs.upstream([variant, *tables])
+        # A session copies its graph several times for each kind of run, so the data is fed.
+        data = [op.outputs[0] for op in ops if _is_large_constant(op)]
+        self.feeds = {tensor.name: tf.get_static_value(tensor) for tensor in data}
+        definition = _definition(variant.graph, ops)
         with tf.Graph().as_default() as self.graph:
             names = [variant.name, *(table.name for table in tables)]
             copy, *self.tables = tf.import_graph_def(definition, return_elements=names, name="")
@@ -196,11 +200,20 @@ class _GraphOps:
         self.restore = iterator_state.deserialize(iterator, self.state)
 
 
+def _is_large_constant(op: tf.Operation) -> bool:
+    return op.type == "Const" and op.outputs[0].shape.num_elements() > 10_000
+
+
 def _definition(graph: tf.Graph, ops: Iterable[tf.Operation]) -> tf.compat.v1.GraphDef:
     """`ops` and the functions they call, free to run on this machine's CPU."""
     definition = tf.compat.v1.GraphDef(versions=graph.graph_def_versions)
     called: set[str] = set()
     for op in ops:
+        if _is_large_constant(op):
+            node = definition.node.add(name=op.name, op="Placeholder")
+            node.attr["dtype"].type = op.outputs[0].dtype.as_datatype_enum
+            node.attr["shape"].shape.CopyFrom(op.outputs[0].shape.as_proto())
+            continue
         definition.node.append(op.node_def)
         node = definition.node[-1]
         node.device = ""
@@ -220,8 +233,8 @@ class _GraphReader(Reader):
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
         self._session = tf.compat.v1.Session(graph=self._ops.graph, config=config)
         self._release = weakref.finalize(self, _release, self._session, self._ops)
-        self._session.run(self._ops.tables)
-        self._session.run(self._ops.make)
+        self._session.run(self._ops.tables, self._ops.feeds)
+        self._session.run(self._ops.make, self._ops.feeds)
         self._next = self._session.make_callable(self._ops.element)
 
     def read(self) -> list[np.ndarray]:

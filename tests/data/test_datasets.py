@@ -190,6 +190,13 @@ def test_the_graph_of_a_dataset_is_left_alone(graph):
     assert len(drain(bound(dataset))) == 3
 
 
+def test_large_constants_of_any_type_reach_the_pipeline(graph):
+    numbers = np.arange(20_000)
+    dataset = Dataset.from_tensor_slices((numbers, numbers.astype(bytes))).batch(2)
+    batch = resumed(lambda: bound(dataset), 3).peek(1)[0]
+    assert (batch["x"].tolist(), batch["y"].tolist()) == ([6, 7], [b"6", b"7"])
+
+
 def test_a_dataset_that_needs_a_feed_is_refused(graph):
     dataset = Dataset.range(tf.compat.v1.placeholder(tf.int64, [], name="n")).batch(2)
     with pytest.raises(UsageError, match=r"depends on n \(Placeholder\)"):
