@@ -1,0 +1,85 @@
+"""`command.json`: the flags that a run was trained with, so that they need no typing again."""
+
+import dataclasses
+import os
+from typing import Any
+
+from monitrain.cli import startup
+from monitrain.cli.call import Texts
+from monitrain.errors import CheckpointError
+from monitrain.flags.config import FIELDS, flattened
+from monitrain.flags.values import as_text
+
+_FILE = "command.json"
+FLEETING = ("run_dir", "progress", "debug_numerics")
+"""Options that belong to one start, not to the run."""
+
+
+@dataclasses.dataclass
+class Memory:
+    """Anyone may have written what is read back, so it is only ever treated as flags' text.
+
+    Attributes:
+        model: `--model`; None if a script chose it.
+        data: `--data`, likewise.
+        options: Training flags.
+        params: Parameters of the model and data functions.
+        own: The user's own absl flags. Text may be a secret or name code, so it is left out.
+    """
+
+    model: str | None = None
+    data: str | None = None
+    options: Texts = dataclasses.field(default_factory=dict)
+    params: Texts = dataclasses.field(default_factory=dict)
+    own: Texts = dataclasses.field(default_factory=dict)
+
+    def write(self, run_dir: str | os.PathLike[str]) -> None:
+        from monitrain.checkpoints import record
+
+        content = {"format_version": record.FORMAT_VERSION, **dataclasses.asdict(self)}
+        record.write_json(os.path.join(run_dir, _FILE), content)
+
+
+def recall(run_dir: str) -> Memory | None:
+    """What is known of the run in `run_dir`, or None if there is no run."""
+    startup.load_tensorflow()
+    from monitrain import checkpoints
+    from monitrain.checkpoints import files, record
+
+    path = os.path.join(run_dir, _FILE)
+    try:
+        with files.explained(f"read {path}"):
+            content = record.read_versioned(path)
+        if content:
+            return _checked(content)
+        if made_in_python := checkpoints.read_record(run_dir):
+            return _from_record(made_in_python)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise CheckpointError(
+            f"The record of flags in {run_dir} is damaged: {error}. Delete {path} and give the "
+            "flags again."
+        ) from None
+    return Memory() if checkpoints.list_checkpoints(run_dir) else None
+
+
+def _checked(content: dict[str, Any]) -> Memory:
+    memory = Memory(**{field.name: content.get(field.name) for field in dataclasses.fields(Memory)})
+    lists = [*memory.options.values(), *memory.params.values(), *memory.own.values()]
+    lists.append([memory.model or "", memory.data or ""])
+    if not all(isinstance(texts, list) and {*map(type, texts)} <= {str} for texts in lists):
+        raise ValueError("a flag's value is not text")
+    return memory
+
+
+def _from_record(record: dict[str, Any]) -> Memory:
+    options = {
+        name: list(map(as_text, value)) if isinstance(value, list | tuple) else [as_text(value)]
+        for name, value in flattened(record.get("config", {})).items()
+        if name in FIELDS and value != FIELDS[name].default and value != []
+    }
+    params = {
+        name: [repr(value) if "[[" in repr(value) else as_text(value)]
+        for name, value in record.get("params", {}).items()
+        if "{" not in repr(value) or isinstance(value, str)
+    }
+    return Memory(options=options, params=params)

@@ -1,0 +1,91 @@
+"""`monitrain predict`."""
+
+import csv
+import io
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from monitrain.cli import loading, terminal, trained
+from monitrain.cli.call import Call
+from monitrain.cli.job import open_job
+from monitrain.errors import UsageError
+
+_MAX_COLUMNS = 16_384  # All that a spreadsheet holds.
+
+
+def run(call: Call) -> None:
+    trained.define_checkpoint(call)
+    trained.define_data(call)
+    text = "An .npz or .csv file; by default predictions.npz, in the run directory."
+    flags.DEFINE_string("output", None, text, call.flags)
+    job = open_job(call, trained=True)
+    default = os.path.join(str(job.config.run_dir), "predictions.npz")
+    path = loading.expanded(call.flags.output or default)
+    encode = {".npz": _npz, ".csv": _csv}.get(os.path.splitext(path)[1].lower())
+    if not encode:
+        raise UsageError(f"--output={path!r} is not valid: it must end in .npz or .csv.")
+    if job.memory.data and os.path.realpath(path) == os.path.realpath(job.memory.data):
+        raise UsageError(f"--output={path!r} would overwrite the data. Choose another file.")
+    step = trained.chosen_step(call, job)
+    data = trained.chosen_data(call, job)
+    outputs = job.trainer().predict(data, checkpoint=step, max_batches=call.flags.max_batches)
+
+    from monitrain.checkpoints import files
+
+    target = files.absolute(path)
+    with files.explained(f"write {path}"):
+        files.gfile.makedirs(os.path.dirname(target))
+        files.replace(target, encode(outputs))
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
+    terminal.say(f"Wrote {shapes} from step {step:,} to {path}")
+
+
+def _npz(outputs: Mapping[str, np.ndarray]) -> bytes:
+    """Not `np.savez`, which would take an output named "file" for its own argument."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, _portable(array), allow_pickle=False)
+    return content.getvalue()
+
+
+def _portable(array: np.ndarray) -> np.ndarray:
+    """The same values in a type that NumPy loads by itself: no objects and no bfloat16."""
+    if array.dtype.hasobject:
+        return array.astype(bytes)
+    return array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
+
+
+def _csv(outputs: Mapping[str, np.ndarray]) -> bytes:
+    """A row for each example, and a column for each value."""
+    sizes = {name: len(array) for name, array in outputs.items()}
+    if len(set(sizes.values())) > 1:
+        raise UsageError(f"The outputs differ in length, {sizes}, so write an .npz, not a CSV.")
+    if sum(array[:1].size for array in outputs.values()) > _MAX_COLUMNS:
+        raise UsageError(f"The outputs need over {_MAX_COLUMNS:,} columns, so write an .npz.")
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(
+        _cell("_".join(map(str, (name, *index))))
+        for name, array in outputs.items()
+        for index in np.ndindex(array.shape[1:])
+    )
+    for parts in zip(*(array.reshape(len(array), -1) for array in outputs.values()), strict=True):
+        writer.writerow(_cell(value) for part in parts for value in part)
+    content = text.getvalue()
+    # Without the mark, Excel takes UTF-8 for the local code page.
+    return content.encode("ascii" if content.isascii() else "utf-8-sig")
+
+
+def _cell(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" * formula + str(value)

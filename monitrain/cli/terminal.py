@@ -1,0 +1,84 @@
+"""Terminal output in which names, paths and messages stay plain text."""
+
+import contextlib
+import json
+import logging
+import math
+import select
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TextIO
+
+
+def plain(text: object) -> str:
+    """`text` on one line, with control characters spelt out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: object, stream: TextIO | None = None) -> None:
+    """Print lines of plain text at once, by default to standard output."""
+    stream = stream or sys.stdout
+    lines = "\n".join(map(plain, str(text).split("\n")))
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(lines.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def say_json(value: Any) -> None:
+    """Print strict JSON, in which NaN and infinity are null."""
+    text = json.dumps(value, default=lambda array: array.tolist())
+    say(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
+
+
+def say_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+) -> None:
+    """Print aligned columns, never cut or wrapped. `right` names those that hold numbers."""
+    from rich.cells import cell_len
+
+    cells = [[plain(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        parts = zip(headings, row, gaps, strict=True)
+        say("  ".join(gap + c if name in right else c + gap for name, c, gap in parts).rstrip())
+
+
+def number(value: Any) -> str:
+    """A metric for reading: four significant digits, or all of a whole number's."""
+    if getattr(value, "ndim", 0):
+        return " ".join(str(value.tolist()).split())
+    whole = math.isfinite(value) and 1e4 <= abs(value) < 1e15
+    return f"{value:,.0f}" if whole else f"{value:.4g}"
+
+
+def listed(metrics: Mapping[str, Any]) -> str:
+    return "  ".join(f"{plain(name)} {number(value)}" for name, value in metrics.items())
+
+
+def reader_left() -> bool:
+    """Whether standard output is a pipe that nobody reads any more, as after `| head`."""
+    if not hasattr(select, "poll"):
+        return False
+    poll = select.poll()
+    poll.register(1, select.POLLERR)
+    return bool(poll.poll(0))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a progress bar swaps sys.stderr for one that prints above it.
+        say(f"{record.levelname.title()}: {self.format(record)}", sys.stderr)
+
+
+@contextlib.contextmanager
+def notices() -> Iterator[None]:
+    """Show monitrain's warnings, once each, whatever handlers the root logger has."""
+    logger, handler = logging.getLogger("monitrain"), _Notices()
+    propagate, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagate

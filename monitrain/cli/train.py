@@ -1,0 +1,85 @@
+"""`monitrain train`."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from monitrain.cli import startup, terminal
+from monitrain.cli.call import Call
+from monitrain.cli.job import Job, open_job
+from monitrain.errors import UsageError
+
+_RUNS = "runs"
+
+
+def run(call: Call) -> None:
+    job = open_job(call)
+    train, test = job.data()
+    startup.load_tensorflow()
+    watchers = job.watch.hooks()
+    with contextlib.ExitStack() as stack:
+        resume = call.command()
+        if not job.config.run_dir:
+            run_dir = stack.enter_context(fresh_directory(job))
+            job.config = dataclasses.replace(job.config, run_dir=run_dir)
+            resume = call.command(f"--run_dir={run_dir}")
+        job.config = job.watch.scheduled(job.config, train)
+        where = f"Run directory: {job.config.run_dir}\nTo resume: {resume}"
+        result = job.trainer([*watchers, _announcer(job, where)]).train(train, test)
+    terminal.say(f"Stopped at step {result.step:,} ({result.stop_reason}).")
+    if result.metrics:
+        which = "Last batch" if test is None else "Test"
+        terminal.say(f"{which}: {terminal.listed(result.metrics)}")
+    if job.watch.keep_best and (best := watchers[0]).best is not None:
+        terminal.say(
+            f"Best: {terminal.listed({best.metric: best.best})} at step {best.best_step:,}"
+        )
+    terminal.say(where)
+    if result.stop_reason in ("epochs", "last_step"):
+        terminal.say(f"To train for longer, add a higher --{result.stop_reason}.")
+
+
+@contextlib.contextmanager
+def fresh_directory(job: Job, suffix: str = "") -> Iterator[str]:
+    """Claim a new directory under runs/, named after the model. It goes again if left empty."""
+    name = re.sub(r"\W", "", getattr(job.build, "__name__", "")) or "run"
+    try:
+        os.makedirs(_RUNS, exist_ok=True)
+        for number in itertools.count(1):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(path := os.path.join(_RUNS, f"{name}{suffix}-{number}"))
+                break
+    except OSError as error:
+        raise UsageError(
+            f"Cannot make a directory under {_RUNS}/: {error.strerror}. Choose one with --run_dir."
+        ) from None
+    try:
+        yield path
+    finally:
+        with contextlib.suppress(OSError):
+            os.removedirs(path)
+
+
+def _announcer(job: Job, where: str) -> Any:
+    from monitrain.hooks import Hook
+
+    class CommandHook(Hook):
+        """Acts once the directory is ours and the model fits it, so a refused start is no change."""
+
+        started = False
+
+        def after_create_session(self, session: Any, coord: Any) -> None:
+            if not self.started:
+                job.memory.write(str(job.config.run_dir))
+                terminal.say(where)
+            self.started = True
+
+        def on_exception(self, error: BaseException) -> None:
+            if self.started and isinstance(error, KeyboardInterrupt | SystemExit):
+                terminal.say(where)
+
+    return CommandHook()

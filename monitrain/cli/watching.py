@@ -1,0 +1,57 @@
+"""`--keep_best` and `--patience`."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from absl import flags
+
+from monitrain.config import Config
+from monitrain.errors import UsageError
+
+NAMES = ("keep_best", "patience")
+_STEPS_WITHOUT_EPOCHS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Watch:
+    keep_best: str | None
+    patience: int | None
+
+    def hooks(self) -> list[Any]:
+        """New hooks. TensorFlow must be loaded."""
+        from monitrain.hooks import EarlyStoppingHook, KeepBestHook
+        from monitrain.hooks.watcher import direction
+
+        metric, _, mode = (self.keep_best or "loss").partition(":")
+        try:
+            mode = mode or direction(metric)
+        except UsageError:
+            raise UsageError(
+                f"Is a higher {metric!r} better or worse? Write --keep_best={metric}:max or :min."
+            ) from None
+        hooks: list[Any] = [KeepBestHook(metric, mode=mode)] if self.keep_best else []
+        if self.patience:
+            hooks.append(EarlyStoppingHook(metric, mode=mode, patience=self.patience))
+        return hooks
+
+    def scheduled(self, config: Config, train: Any) -> Config:
+        """`config` with evaluations to watch: one an epoch, unless it has its own interval."""
+        if config.eval_every_steps or not (self.keep_best or self.patience):
+            return config
+        columns = train.values() if isinstance(train, Mapping) else ()
+        size = max((len(column) for column in columns if hasattr(column, "__len__")), default=0)
+        steps = math.ceil(size / config.batch_size) or _STEPS_WITHOUT_EPOCHS
+        return dataclasses.replace(config, eval_every_steps=steps)
+
+
+def define(flag_values: flags.FlagValues) -> None:
+    text = "Keep the checkpoint at which this metric is best. Add :min or :max to an unusual name."
+    flags.DEFINE_string("keep_best", None, text, flag_values)
+    text = "Stop after this many evaluations with no better --keep_best metric, or loss; 0 is off."
+    flags.DEFINE_integer("patience", None, text, lower_bound=0, flag_values=flag_values)
+
+
+def read(flag_values: flags.FlagValues) -> Watch:
+    return Watch(*(flag_values[name].value for name in NAMES))
