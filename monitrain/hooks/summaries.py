@@ -66,6 +66,7 @@ class SummarySaverHook(Hook):
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._writer = open_writer(self.run, self._directory)
         self._timer.reset()
+        self._resumed_at = self.run.step or None  # That step is on the curves already.
 
     def before_run(self, run_context: Any) -> Any:
         summaries = self._scaffold.summary_op
@@ -76,7 +77,7 @@ class SummarySaverHook(Hook):
     def after_run(self, run_context: Any, run_values: Any) -> None:
         if run_values.results is not None:
             self._timer.update_last_triggered_step(self.run.step)
-            for summary in run_values.results:
+            for summary in run_values.results if self.run.step != self._resumed_at else ():
                 self._writer.add_summary(summary, self.run.step)
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from monitrain import graphs
 from monitrain.errors import FeedError
 
-_NODE_NAMES = re.compile(r"(?:\[\[|\{\{node |at node ')([\w./>-]+)")
+_NODE_NAMES = re.compile(r"\[\[(?:\{\{node )?([^]}]+)")
 
 
 def failed_op(error: BaseException, ops: Collection[tf.Operation]) -> tf.Operation | None:
@@ -18,12 +18,13 @@ def failed_op(error: BaseException, ops: Collection[tf.Operation]) -> tf.Operati
         return None
     if error.op is not None and error.op in ops:
         return error.op
-    by_name = {op.name: op for op in ops}
     for name in _NODE_NAMES.findall(error.message):
-        while name and name not in by_name:
-            name = name.rpartition("/")[0]
-        if name:
-            return by_name[name]
+        # Inlining a function prefixes its nodes' names; running it as a function does not.
+        found = [op for op in ops if f"{name}/".startswith(f"{op.name}/")] or [
+            op for op in ops if any(node.name == name for node in graphs.inner_nodes(op))
+        ]
+        if len(found) == 1:
+            return found[0]
     return None
 
 

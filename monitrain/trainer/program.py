@@ -56,10 +56,10 @@ class Program:
             wanted = [model.runs, findings.updates, trained, evaluated, dict(model.outputs)]
             keyed = key_random_ops([*checker.flatten(wanted), *self._unseeded_initialisers()])
             self.key, self.inexact = keyed.key, keyed.inexact
-            *earlier, last = model.runs
-            new_step = self._count_step([*earlier, [last, findings.updates]])
+            runs = self._with_updates(findings.updates)
+            new_step = self._count_step(runs)
         loss = () if model.step_loss is None else (model.step_loss,)
-        self.runs = [*earlier, (new_step, *map(self.graph.as_graph_element, loss))]
+        self.runs = [*runs[:-1], (new_step, *map(self.graph.as_graph_element, loss))]
 
     @functools.cached_property
     def ops(self) -> Collection[tf.Operation]:
@@ -100,6 +100,18 @@ class Program:
         ops = graphs.upstream(variable.initializer for variable in v1.global_variables())
         draws = (op for op in ops if is_stateful(op) and "seed2" in op.node_def.attr)
         return [op for op in draws if not (op.get_attr("seed") or op.get_attr("seed2"))]
+
+    def _with_updates(self, updates: list[tf.Operation]) -> list[Any]:
+        """Put each forgotten update in the runs that already compute the most of what it needs."""
+        runs = [list(self.checker.flatten(run)) for run in self.model.runs]
+        if len(runs) == 1:
+            return [runs[0] + updates]
+        computed = [graphs.upstream(run, self.feeds).keys() for run in runs]
+        for update in updates:
+            shared = [len(ops & graphs.upstream([update], self.feeds).keys()) for ops in computed]
+            for run, count in zip(runs, shared, strict=True):
+                run += [update] if count == max(shared) else []
+        return runs
 
     def _count_step(self, runs: list[Any]) -> tf.Tensor:
         """A tensor that runs the last run and gives the step after it, advanced once."""

@@ -94,6 +94,7 @@ class Trainer:
         self._inference: Inference | None = None
         self._drawn_seed = secrets.randbits(31)
         self._peeked: tuple[Any, Source] | None = None
+        self._listed: tuple[Any, list[Any]] = (None, [])
         self._memory = f"ram://monitrain-{secrets.token_hex(8)}"
         weakref.finalize(self, _forget, self._memory).atexit = False
 
@@ -207,7 +208,8 @@ class Trainer:
                 hooks.append(GraphSummariesHook(train_events, config.log_every_steps))
             if eval_data is not None:
                 every, size = config.eval_every_steps, config.batch_size
-                hooks.append(EvalHook(data=eval_data, every_steps=every, batch_size=size))
+                held_out = self._rereadable(eval_data)
+                hooks.append(EvalHook(data=held_out, every_steps=every, batch_size=size))
             yield program, supply, hooks + [h for h in own if not isinstance(h, StopAtStepHook)]
 
     def _writers(
@@ -236,6 +238,14 @@ class Trainer:
         return open_source(
             data, batch_size=config.batch_size, shuffle=config.shuffle, seed=seed, epochs=epochs
         )
+
+    def _rereadable(self, data: Any) -> Any:
+        """An iterator's batches, kept so that `check` and then `train` can both have them."""
+        if not isinstance(data, Iterator):
+            return data
+        if self._listed[0] is not data:
+            self._listed = (data, list(data))
+        return self._listed[1]
 
     def _seed(self, recorded: Mapping[str, Any]) -> int:
         seed = self.config.seed

@@ -142,5 +142,5 @@ def test_a_bad_interval_is_refused_where_it_is_given(every_steps):
 
 
 def test_a_hook_class_in_place_of_an_instance_is_named(graph):
-    with pytest.raises(mt.UsageError, match="instances.*Sees"):
+    with pytest.raises(mt.UsageError, match=r"instances.*Sees"):
         mt.MonitoredTrainingSession(hooks=[Sees])

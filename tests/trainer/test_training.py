@@ -61,7 +61,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_data_gives_the_same_result(kind):
     arrays, other = (mt.Trainer(classifier, config(epochs=2, shuffle=False)) for _ in range(2))
-    assert other.train(KINDS[kind](), KINDS[kind]()) == arrays.train(DATA, DATA)
+    assert other.train(KINDS[kind](), KINDS[kind]()).metrics == arrays.train(DATA, DATA).metrics
     assert same_bits(other.variables(), arrays.variables())
     assert same_bits(other.predict(KINDS[kind]()), arrays.predict(DATA))
 
