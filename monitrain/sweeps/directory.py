@@ -1,0 +1,140 @@
+"""A sweep's directory: its seed, and each trial's record. All of it is JSON."""
+
+import contextlib
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from monitrain.errors import CheckpointError, UsageError
+from monitrain.sweeps.grid import Plan, text
+from monitrain.sweeps.results import Result
+
+FORMAT_VERSION = 1
+TRIAL = "trial.json"
+PROGRESS = ".progress.json"
+OUTPUT = "output.log"
+
+
+def read(path: Path) -> dict[str, Any]:
+    """A record. One that is missing or damaged is empty, so its trial is simply run again."""
+    try:
+        record = json.loads(path.read_bytes())
+        newer = record["format_version"] > FORMAT_VERSION
+    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        return {}
+    if newer:
+        raise CheckpointError(f"{path} is from a later release. Upgrade monitrain to open it.")
+    return record
+
+
+def write(path: Path, record: Mapping[str, Any]) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_text(json.dumps({**record, "format_version": FORMAT_VERSION}, allow_nan=False))
+    draft.replace(path)
+
+
+def amend(trial: Path, **fields: Any) -> None:
+    write(trial / TRIAL, read(trial / TRIAL) | fields)
+
+
+def stored(result: Any) -> dict[str, Any]:
+    """A result as strict JSON, in which NaN and infinity are strings."""
+
+    def plain(value: float) -> float | str:
+        return value if abs(value) < float("inf") else str(value)
+
+    return {
+        "step": result.step,
+        "stop_reason": result.stop_reason,
+        "metrics": {name: plain(value) for name, value in result.metrics.items()},
+        "history": {k: [(s, plain(v)) for s, v in points] for k, points in result.history.items()},
+    }
+
+
+def result_in(record: Mapping[str, Any]) -> Result | None:
+    try:
+        kept = record["result"]
+        metrics = {name: float(value) for name, value in kept["metrics"].items()}
+        history = {k: [(s, float(v)) for s, v in points] for k, points in kept["history"].items()}
+        return Result(int(kept["step"]), str(kept["stop_reason"]), metrics, history)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+@contextlib.contextmanager
+def opened(run_dir: str | os.PathLike[str] | None) -> Iterator["Directory"]:
+    """The sweep's directory, locked; a temporary one where there is no `run_dir`."""
+    if "://" in str(run_dir):
+        raise UsageError(f"A sweep's run_dir must be a local or mounted path, not {run_dir!r}.")
+    with contextlib.ExitStack() as stack:
+        path = Path(os.path.abspath(run_dir or stack.enter_context(tempfile.TemporaryDirectory())))
+        if (path / "run.json").exists():
+            raise UsageError(f"{path} holds a single run. Give the sweep a directory of its own.")
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(path / ".lock").acquire(blocking=False))
+        except filelock.Timeout:
+            raise CheckpointError(
+                f"Another run is writing to {path}. Stop it, or use another directory."
+            ) from None
+        except OSError as error:
+            raise CheckpointError(f"Could not write to {path}: {error.strerror}.") from None
+        yield Directory(path)
+
+
+class Directory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._places: dict[str, Path] = {}
+        self._families: dict[str, list[tuple[list[int | None], Path]]] = {}
+        for file in sorted(path.glob(f"*/{TRIAL}")):
+            record = read(file)
+            self._places[record.get("identity", "")] = file.parent
+            if record.get("extendable") and "family" in record:
+                members = self._families.setdefault(record["family"], [])
+                members.append((record["limits"], file.parent))
+
+    def seed(self) -> int:
+        """The seed for trials that have none, drawn once for the directory."""
+        path = self.path / "sweep.json"
+        if not isinstance(seed := read(path).get("seed"), int):
+            write(path, {"seed": (seed := secrets.randbits(31))})
+        return seed
+
+    def place(self, plan: Plan) -> Path:
+        """The trial's directory, which keeps its name if the grid comes to be written otherwise."""
+        return self._places.get(plan.identity, self.path / plan.name)
+
+    def result(self, plan: Plan) -> Result | None:
+        record = read(self.place(plan) / TRIAL)
+        return result_in(record) if record.get("identity") == plan.identity else None
+
+    def prepare(self, plan: Plan) -> None:
+        place = self.place(plan)
+        place.mkdir(exist_ok=True)
+        (place / PROGRESS).unlink(missing_ok=True)
+        record = {
+            "identity": plan.identity,
+            "family": plan.family,
+            "limits": plan.limits,
+            "settings": {name: text(value) for name, value in plan.settings.items()},
+        }
+        write(place / TRIAL, record)
+
+    def shorter(self, plan: Plan) -> Path | None:
+        """The longest earlier trial that is just the beginning of this one."""
+
+        def within(limits: list[int | None]) -> bool:
+            pairs = zip(limits, plan.limits, strict=True)
+            return limits != plan.limits and all(
+                old == new if old is None or new is None else old <= new for old, new in pairs
+            )
+
+        members = [each for each in self._families.get(plan.family, ()) if within(each[0])]
+        return max(members)[1] if members else None

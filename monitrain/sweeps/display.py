@@ -1,0 +1,143 @@
+"""What a person sees of a sweep: bars on a terminal, plain lines anywhere else, then a table."""
+
+import datetime
+import math
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from monitrain.sweeps import directory
+from monitrain.sweeps.grid import text
+from monitrain.sweeps.results import Sweep, Trial
+
+REFRESH_SECS = 0.25
+_ROWS = 30
+_WIDE = 70  # Columns; a narrower terminal gets no metrics beside the bars.
+
+
+def label(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{text(k)}={_short(v)}" for k, v in settings.items()) or "the base settings"
+
+
+def headline(error: str) -> str:
+    return text(error.partition("\n")[0])
+
+
+class Display:
+    """Writes to standard error."""
+
+    def __init__(self, metric: str, *, shown: bool) -> None:
+        self._metric = metric
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, quiet=not shown
+        )
+        self._animated = shown and (self._console.is_interactive or self._console.is_jupyter)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._began, self._drawn = time.monotonic(), 0.0
+        self._total = self._done = self._failed = 0
+
+    def start(self, total: int, reused: int, jobs: str) -> None:
+        self._total, self._done = total, reused
+        earlier = f"; {reused} finished earlier" if reused else ""
+        self._say(f"{total} trial{'s' * (total != 1)}, {jobs}{earlier}.")
+        if self._animated and reused < total:
+            self._live.start()
+            self.refresh([])
+
+    def refresh(self, unfinished: Iterable[tuple[Mapping[str, Any], Path]]) -> None:
+        now = time.monotonic()
+        if not self._animated or now - self._drawn < REFRESH_SECS:
+            return
+        self._drawn = now
+        rows = Table.grid(padding=(0, 2), expand=True)
+        for ratio in (4, 2, None, 3)[: 4 if self._console.width >= _WIDE else 3]:
+            rows.add_column(ratio=ratio, no_wrap=True, overflow="ellipsis")
+        elapsed = datetime.timedelta(seconds=int(now - self._began))
+        failed = f", {self._failed} failed" if self._failed else ""
+        overall = ProgressBar(self._total, self._done)
+        cells = [f"{self._done}/{self._total} trials{failed}", overall, str(elapsed)]
+        rows.add_row(*cells, style="bold")
+        for settings, place in unfinished:
+            if progress := directory.read(place / directory.PROGRESS):
+                step, last = progress.get("step"), progress.get("last")
+                position = (
+                    "starting" if step is None else f"{step:,}" + f"/{last or 0:,}" * bool(last)
+                )
+                metrics = "  ".join(
+                    f"{text(k)} {v}" for k, v in progress.get("metrics", {}).items()
+                )
+                cells = [
+                    Text(label(settings)),
+                    ProgressBar(last, step or 0),
+                    position,
+                    Text(metrics),
+                ]
+                rows.add_row(*cells[: len(rows.columns)])
+        self._live.update(Group(rows), refresh=True)
+
+    def ended(self, trial: Trial) -> None:
+        self._done += 1
+        self._failed += bool(trial.error)
+        score = f"{text(self._metric)} {trial.score(self._metric):.4g}"
+        outcome = f"failed: {headline(trial.error)}" if trial.error else score
+        if trial.error or not self._animated:
+            self._say(f"[{self._done}/{self._total}] {label(trial.params)}  {outcome}")
+
+    def close(self) -> None:
+        if self._live.is_started:
+            self._live.stop()
+
+    def conclude(self, trials: Sweep, files: Iterable[Path]) -> None:
+        show(trials, self._console)
+        for file in files:
+            self._say(f"Wrote {text(file)}")
+
+    def _say(self, line: str) -> None:
+        self._console.print(Text(line), soft_wrap=True)
+
+
+def show(trials: Sweep, console: Console) -> None:
+    """Print the ranking. Where it is too wide the lesser columns go, and no value is cut."""
+    ranked = trials.ranked[:_ROWS]
+    columns = [("#", [str(n) if t.result else "" for n, t in enumerate(ranked, 1)])]
+    for name in trials.settings:
+        columns.append((name, [_short(t.params[name]) if name in t.params else "" for t in ranked]))
+    needed = len(columns) + 1
+    for name in trials.metrics:
+        blank = "failed" if name == trials.metric else ""
+        columns.append((name, [_number(t.score(name)) if t.result else blank for t in ranked]))
+    columns.append(("step", [f"{t.result.step:,}" if t.result else "" for t in ranked]))
+
+    def width() -> int:
+        return sum(max(map(len, [name, *cells])) + 2 for name, cells in columns) - 2
+
+    while console.is_terminal and len(columns) > needed and width() > console.width:
+        columns.pop()
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for name, _ in columns:
+        table.add_column(Text(text(name)), justify="right", overflow="fold")
+    for trial, *cells in zip(ranked, *(cells for _, cells in columns), strict=True):
+        style = "red" if trial.error else "bold" if trial is ranked[0] else None
+        table.add_row(*map(Text, cells), style=style)
+    if not console.is_terminal:
+        table.width = width()
+    console.print(table, crop=False)
+    if len(trials) > _ROWS:
+        console.print(f"and {len(trials) - _ROWS:,} more")
+
+
+def _number(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:#.4g}".rstrip(".")
+
+
+def _short(value: Any) -> str:
+    words = f"{value:.6g}" if isinstance(value, float) else text(value)
+    return words if len(words) <= 40 else words[:37] + "..."

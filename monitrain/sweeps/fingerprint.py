@@ -1,0 +1,242 @@
+"""A digest of values and of the user's code, which is the same in every process.
+
+A pickle will not do: it holds line numbers and the order of sets, and of an imported function
+only the name.
+"""
+
+import contextlib
+import copyreg
+import dis
+import functools
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_REFLECTION = {"getattr", "vars", "globals", "eval", "__dict__", "flag_values_dict"}
+_BOOKKEEPING = {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__"}
+_LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
+_BLOCK = 1 << 20  # Elements hashed at a time, so that no array is copied whole.
+
+
+class Fingerprint:
+    """Follows values into the user's functions, classes and modules; libraries count by name.
+
+    Attributes:
+        digest: Of `value` and everything that it reaches.
+        names: Every identifier met. Only the flags and module attributes so named can be read.
+        modules: The user's modules that were reached, by name.
+        variables: The `(module or class, name)` pairs that were read.
+    """
+
+    def __init__(self, value: Any, base: "Fingerprint | None" = None) -> None:
+        self.names: set[str] = set(base.names if base else ())
+        self.modules: dict[str, ModuleType] = {}
+        self.variables: set[tuple[Any, str]] = set()
+        self._namespaces: dict[int, Any] = dict(base._namespaces if base else {})
+        self._known: dict[int, tuple[Any, bytes]] = {}
+        self._read: set[tuple[int, str]] = set(base._read if base else ())
+        self.digest = _hash([self._of(value), *self._attributes()]).hex()
+
+    def _of(self, value: Any) -> bytes:
+        if type(value) in _ATOMS:
+            if type(value) is str and value.isidentifier():
+                self.names.add(value)
+            return _hash([value, b"bytes"] if type(value) is bytes else [ascii(value).encode()])
+        if id(value) not in self._known:
+            self._known[id(value)] = (value, b"cycle")  # Held, so that its id is not used again.
+            self._known[id(value)] = (value, _hash(self._pieces(value)))
+        return self._known[id(value)][1]
+
+    def _pieces(self, value: Any) -> Iterable[Any]:
+        if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+            return _blocks(value)
+        if type(value) in (set, frozenset):
+            return [b"set", *map(self._of, sorted(value, key=lambda v: Fingerprint(v).digest))]
+        return map(self._of, self._parts(value))
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        kind = type(value)
+        if kind in (list, tuple):
+            return [kind.__name__, *value]
+        if kind in (dict, MappingProxyType):
+            return ["dict", *value.items()]
+        if kind is CodeType:
+            arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
+            handlers = value.co_exceptiontable
+            return [value.co_code, value.co_consts, value.co_names, handlers, arguments]
+        if kind is FunctionType:
+            return self._function(value)
+        if issubclass(kind, type):
+            return self._class(value)
+        if issubclass(kind, ModuleType):
+            if self._is_users(value.__name__):
+                self._namespaces[id(value)] = value
+            return ["module", value.__name__]
+        if isinstance(value, flags.FlagValues):
+            self._namespaces[id(value)] = value
+            return ["flags"]
+        if kind is property:
+            return [value.fget, value.fset]
+        if kind is functools.cached_property:
+            return [value.func]
+        return self._object(value)
+
+    def _function(self, function: FunctionType) -> Iterator[Any]:
+        yield function.__defaults__, function.__kwdefaults__
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # Not assigned yet.
+                yield cell.cell_contents
+        scope = function.__globals__
+        home = scope.get("__name__", "")
+        if not self._is_users(home):
+            yield function.__module__, function.__qualname__
+            return
+        yield function.__code__, vars(function)
+        module = sys.modules.get(home)
+        for name in dict.fromkeys(_globals_read(function.__code__)):
+            if name in scope:
+                yield scope[name]
+                if module and vars(module) is scope:
+                    self.variables.add((module, name))
+            elif name == "globals":
+                yield module
+        yield from _imported(function.__code__, scope.get("__package__"))
+
+    def _class(self, kind: type) -> Iterator[Any]:
+        yield kind.__module__, kind.__qualname__
+        if self._is_users(kind.__module__):
+            yield kind.__bases__
+            for name, value in sorted(vars(kind).items()):
+                if name not in _BOOKKEEPING:
+                    yield name, value
+                    if not name.startswith("_") and not hasattr(value, "__get__"):
+                        self.variables.add((kind, name))
+
+    def _object(self, value: Any) -> Iterator[Any]:
+        yield type(value)
+        if callable(value) or isinstance(value, classmethod):
+            yield getattr(value, "__wrapped__", None)
+            if hasattr(value, "python_function"):  # The rest of a `tf.function` is caches.
+                return
+        try:
+            reduce = copyreg.dispatch_table.get(type(value))
+            recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:  # A lock or an open file, say, which only its type describes.
+            return
+        for part in [recipe] if isinstance(recipe, str) else recipe:
+            yield list(part) if isinstance(part, Iterator) else part
+
+    def _attributes(self) -> Iterator[bytes]:
+        """What the code can read from modules, flags and the environment."""
+        while unread := [
+            (space, name)
+            for space in list(self._namespaces.values())
+            for name in self._readable(space)
+            if (id(space), name) not in self._read
+        ]:
+            for space, name in unread:
+                self._read.add((id(space), name))
+                if isinstance(space, ModuleType):
+                    self.variables.add((space, name))
+                    yield self._of((name, vars(space)[name]))
+                else:
+                    yield self._of((name, flag_value(space, name)))
+        if self.names & {"environ", "getenv"}:
+            yield self._of(
+                [(name, os.environ[name]) for name in sorted(self.names & {*os.environ})]
+            )
+
+    def _readable(self, space: Any) -> list[str]:
+        if isinstance(space, ModuleType):
+            names = {name for name in vars(space) if not name.startswith("__")}
+        else:
+            defined = space.flags_by_module_dict().items()
+            theirs = {f.name for module, each in defined if is_library(module) for f in each}
+            names = {*dir(space)} - (theirs - self.names)
+        return sorted(names if self.names & _REFLECTION else names & self.names)
+
+    def _is_users(self, name: str) -> bool:
+        if is_library(name):
+            return False
+        if name in sys.modules:
+            self.modules[name] = sys.modules[name]
+        return True
+
+
+def flag_value(values: flags.FlagValues, name: str) -> Any:
+    try:
+        return getattr(values, name)  # This makes `tf.compat.v1.flags` parse the command line.
+    except flags.UnparsedFlagAccessError:
+        return values[name].value
+
+
+def is_library(name: str) -> bool:
+    """Whether a module is installed software, as opposed to the user's work in progress."""
+    top = str(name).partition(".")[0]
+    if top == "__main__":
+        return False
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:  # Made at run time.
+        return False
+    places = spec and [spec.origin, *(spec.submodule_search_locations or ())]
+    return any(_is_installed(place) for place in places or () if place)
+
+
+@functools.cache
+def _is_installed(place: str) -> bool:
+    return (
+        place in ("built-in", "frozen")
+        or place.startswith(tuple(library + os.sep for library in _LIBRARIES))
+        or not {"site-packages", "dist-packages"}.isdisjoint(place.split(os.sep))
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _globals_read(code: CodeType) -> list[str]:
+    return [i.argval for i in _instructions(code) if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+
+
+def _imported(code: CodeType, package: str | None) -> Iterator[Any]:
+    """The modules that `code` imports as it runs. Of the libraries only absl is loaded."""
+    steps = list(_instructions(code))
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname != "IMPORT_NAME":
+            continue
+        if step.argval.startswith("absl"):
+            yield flags.FLAGS
+        elif level.argval or not is_library(step.argval):
+            scope = {"__package__": package}
+            with contextlib.suppress(ImportError):  # The trial reports it, if it gets there.
+                yield importlib.__import__(step.argval, scope, {}, members.argval, level.argval)
+
+
+def _blocks(array: np.ndarray) -> Iterator[bytes]:
+    yield f"{array.dtype.descr}{array.shape}".encode()
+    rows = np.atleast_1d(array)
+    count = max(1, _BLOCK * len(rows) // max(1, rows.size))
+    for start in range(0, len(rows), count):
+        yield rows[start : start + count].tobytes()
+
+
+def _hash(pieces: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()

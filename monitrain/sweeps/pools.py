@@ -1,0 +1,172 @@
+"""Where trials run: on this machine, or wherever an executor puts them."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from monitrain.errors import UsageError
+from monitrain.sweeps.shipping import Parcel, Surroundings
+
+Ended = list[tuple[int, str]]
+"""The indexes of tasks that have ended, each with what to say if it left no record."""
+
+_THREADS = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_START = """
+import gc, sys
+gc.disable()
+sys.path[:] = sys.argv[4:]
+numbers = map(int, sys.argv[1:4])
+del sys.argv[1:]
+from monitrain.sweeps.server import serve
+serve(*numbers)
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What all trials share: the build function, `params`, the hooks and the data."""
+
+    surroundings: Surroundings
+    parcels: list[Parcel]
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One trial's `Plan`, its directory, and a shorter trial that it may carry on from."""
+
+    plan: Parcel
+    place: Path
+    shorter: Path | None
+
+
+class LocalPool:
+    """A fork server. It starts at once, so that TensorFlow loads while the sweep is planned."""
+
+    def __init__(
+        self, jobs: int, spool: IO[bytes] | None = None, paths: Sequence[str] = ()
+    ) -> None:
+        if not hasattr(os, "fork"):
+            raise UsageError("Sweeps need os.fork, which this system lacks. On Windows, use WSL.")
+        self._jobs = jobs
+        self._left: set[int] = set()
+        with contextlib.ExitStack() as stack:
+            self.spool = stack.enter_context(spool or tempfile.TemporaryFile())
+            self._output = stack.enter_context(tempfile.TemporaryFile())
+            self._connection, theirs = multiprocessing.Pipe()
+            with theirs:
+                files = (theirs.fileno(), self.spool.fileno())
+                arguments = map(str, [*files, os.getpid(), *sys.path, *paths])
+                self._server = subprocess.Popen(
+                    [sys.executable, "-u", "-c", _START, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._output,
+                    stderr=self._output,
+                    pass_fds=files,
+                    env=_share_of_machine(jobs) | dict(os.environ),
+                    start_new_session=True,  # Ctrl-C reaches only us, and we stop it in order.
+                )
+            self._files = stack.pop_all()
+
+    def start(self, job: Job, tasks: Sequence[Task]) -> None:
+        with contextlib.suppress(ConnectionError):  # `wait` tells why.
+            self._connection.send((job, tasks, self._jobs))
+        self._left = set(range(len(tasks)))
+
+    def wait(self, secs: float) -> Ended:
+        try:
+            if not self._connection.poll(secs):
+                return []
+            index, code = self._connection.recv()
+        except (EOFError, ConnectionError):
+            how = _ending(self._server.wait())
+            self._output.seek(0)
+            said = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+            problem = f"The process that starts the trials {how}. {said}".strip()
+            return [(index, problem) for index in sorted(self._left)]
+        self._left.remove(index)
+        return [(index, f"The trial's process {_ending(code)}.")]
+
+    def close(self) -> None:
+        """Let running trials save and stop. Interrupted again, kill them."""
+        try:
+            self._connection.close()
+            if self._left:
+                self._server.terminate()
+                self._server.wait()
+        finally:
+            self._server.kill()
+            self._server.wait()
+            self._files.close()
+
+
+class ExecutorPool:
+    """One call for each trial. The data goes by a file in the directory that the workers share."""
+
+    def __init__(self, executor: concurrent.futures.Executor, jobs: int, directory: Path) -> None:
+        self._executor, self._jobs = executor, jobs
+        self._futures: dict[concurrent.futures.Future[str], int] = {}
+        for stale in directory.glob(".arrays-*"):
+            stale.unlink()
+        self.spool: IO[bytes] = tempfile.NamedTemporaryFile(prefix=".arrays-", dir=directory)  # noqa: SIM115
+
+    def start(self, job: Job, tasks: Sequence[Task]) -> None:
+        paths = [os.path.abspath(path) for path in sys.path]
+        for index, task in enumerate(tasks):
+            arguments = (job, task, self.spool.name, self._jobs, paths)
+            self._futures[self._executor.submit(_run_alone, *arguments)] = index
+
+    def wait(self, secs: float) -> Ended:
+        concurrent.futures.wait(self._futures, secs, concurrent.futures.FIRST_COMPLETED)
+        ended = []
+        for future in [future for future in self._futures if future.done()]:
+            try:
+                ending = future.result()
+            except Exception as error:
+                ending = f"The executor could not run the trial: {type(error).__name__}: {error}"
+            ended.append((self._futures.pop(future), ending))
+        return ended
+
+    def close(self) -> None:
+        for future in self._futures:
+            future.cancel()
+        self.spool.close()
+
+
+def _run_alone(job: Job, task: Task, spool: str, jobs: int, paths: list[str]) -> str:
+    """Run a trial from an executor's worker, which it can neither change nor bring down."""
+    if not os.path.exists(spool):
+        return f"The worker cannot see {os.path.dirname(spool)}. Put run_dir on a shared disk."
+    with open(spool, "rb") as file, contextlib.closing(LocalPool(jobs, file, paths)) as pool:
+        pool.start(job, [task])
+        while os.path.exists(spool):  # The sweep deletes it when it is stopped.
+            if ended := pool.wait(0.2):
+                return ended[0][1]
+    return "The sweep was stopped."
+
+
+def _share_of_machine(jobs: int) -> dict[str, str]:
+    if jobs == 1:
+        return {}
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    share = max(1, cores // jobs)
+    return dict.fromkeys(_THREADS, str(share)) | {
+        "TF_NUM_INTEROP_THREADS": str(max(2, share)),  # An op that blocks must not stall the rest.
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    }
+
+
+def _ending(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    if code == -signal.SIGKILL:
+        return "was killed (SIGKILL), as happens when memory runs out"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"

@@ -1,0 +1,177 @@
+"""Carries the user's objects to the trials, with the state of the process that they rely on.
+
+Pickles travel through pipes or the executor only. The spool holds nothing but arrays' bytes.
+"""
+
+import contextlib
+import dataclasses
+import io
+import mmap
+import os
+import pickle
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import IO, Any
+
+import cloudpickle
+import numpy as np
+from absl import flags
+
+from monitrain.errors import UsageError
+from monitrain.sweeps.fingerprint import Fingerprint, flag_value, is_library
+
+_ALIGNMENT = 64  # TensorFlow copies a fed array that is aligned to less.
+_SPOOLED_FROM = 4096  # Bytes.
+
+
+@dataclasses.dataclass(frozen=True)
+class Parcel:
+    """A pickle, and where in the spool its arrays are."""
+
+    pickled: bytes
+    spans: list[tuple[int, int]]
+
+    def open(self, spool: int) -> Any:
+        """Arrays are mapped copy-on-write: trials share them, and none sees another's changes."""
+        whole = memoryview(mmap.mmap(spool, 0, access=mmap.ACCESS_COPY) if self.spans else b"")
+        return pickle.loads(self.pickled, buffers=[whole[start:end] for start, end in self.spans])
+
+
+def pack(value: Any, spool: IO[bytes], what: str) -> Parcel:
+    spans: list[tuple[int, int]] = []
+
+    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if raw.nbytes < _SPOOLED_FROM:
+            return True
+        start = spool.seek(-spool.tell() % _ALIGNMENT, os.SEEK_CUR)
+        spans.append((start, start + spool.write(raw)))
+        return False
+
+    pickled = io.BytesIO()
+    try:
+        _Pickler(pickled, protocol=5, buffer_callback=keep_inside).dump(value)
+    except OSError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"{what} cannot be sent to the trials' processes: {error}. Make such an object inside "
+            "the function that uses it. For a generator or a tf.data.Dataset, pass a function "
+            "that returns one."
+        ) from error
+    spool.flush()
+    return Parcel(pickled.getvalue(), spans)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) in (np.ndarray, np.memmap):
+            if root := _mapping_of(value):
+                mode = "r" if root.mode == "r" else "c"
+                file = (os.fspath(root.filename or ""), np.uint8, mode, root.offset, root.nbytes)
+                start = value.ctypes.data - root.ctypes.data
+                return _mapped, (file, type(value), value.shape, value.dtype, start, value.strides)
+            return np.asarray(value, order=None if value.flags.forc else "C").__reduce_ex__(5)
+        if not isinstance(value, ModuleType) and isinstance(value, flags.FlagValues):
+            if value.__dict__ is flags.FLAGS.__dict__ or type(value) is not flags.FlagValues:
+                return _global_flags, ()
+            return _with_flags, (None, {name: value[name].value for name in value})
+        return super().reducer_override(value)
+
+
+def _mapping_of(array: Any) -> np.memmap | None:
+    """The memory map that `array` is a view of, if its file holds the same values."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    shared = isinstance(array, np.memmap) and array.mode != "c" and array.filename
+    return array if shared and os.path.isfile(array.filename) else None
+
+
+def _mapped(file: tuple, kind: type, shape: Any, dtype: Any, start: int, strides: Any) -> Any:
+    return np.ndarray(shape, dtype, np.memmap(*file), start, strides).view(kind)
+
+
+def _global_flags() -> flags.FlagValues:
+    return flags.FLAGS
+
+
+def _with_flags(registry: flags.FlagValues | None, values: Mapping[str, Any]) -> flags.FlagValues:
+    """Set flags, defined or not. One that a module defines later keeps the value set here."""
+    registry = flags.FlagValues() if registry is None else registry
+    for name, value in values.items():
+        if name not in registry:
+            parser: Any = flags.ArgumentParser()
+            flags.DEFINE(parser, name, None, "", registry, allow_override=True)
+        setattr(registry, name, value)
+    registry.mark_as_parsed()
+    return registry
+
+
+@contextlib.contextmanager
+def by_value(modules: Iterable[ModuleType]) -> Iterator[None]:
+    """Send whole those of `modules` that another process could not import, as they have no name."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    unnamed = [m for m in modules if m.__name__ not in registered and not _importable(m)]
+    for module in unnamed:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in unnamed:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _importable(module: ModuleType) -> bool:
+    top = module.__name__.partition(".")[0]
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path)
+    spec = next(filter(None, specs), None)
+    file = getattr(sys.modules.get(top), "__file__", None)
+    return top != "__main__" and spec is not None and spec.origin == file
+
+
+def switches() -> list[str]:
+    """The `tf.compat.v1` calls that would put TensorFlow in the modes it has in this process."""
+    if (tf := sys.modules.get("tensorflow")) is None:
+        return []
+    enabled = {
+        "disable_resource_variables": tf.compat.v1.resource_variables_enabled(),
+        "disable_control_flow_v2": tf.compat.v1.control_flow_v2_enabled(),
+        "disable_v2_tensorshape": isinstance(tf.TensorShape([1])[0], int),
+    }
+    return [switch for switch, on in enabled.items() if not on]
+
+
+class Surroundings:
+    """What the user's script has set up, as the script itself is not run again."""
+
+    def __init__(self, variables: Iterable[tuple[Any, str]], spool: IO[bytes]) -> None:
+        self._argv, self._switches = sys.argv, switches()
+        self._flags: list[Parcel] = []
+        self._variables: list[Parcel] = []
+        # What cannot be sent stays as importing its module makes it.
+        for module, defined in flags.FLAGS.flags_by_module_dict().items():
+            for flag in defined:
+                if flag.name in flags.FLAGS and not (
+                    is_library(module) and flag.using_default_value
+                ):
+                    with contextlib.suppress(UsageError):
+                        value = {flag.name: flag_value(flags.FLAGS, flag.name)}
+                        self._flags.append(pack(value, spool, flag.name))
+        for owner, name in variables:
+            home = owner.__module__ if isinstance(owner, type) else owner.__name__
+            if home in sys.modules and _importable(sys.modules[home]):
+                with contextlib.suppress(UsageError):
+                    self._variables.append(pack((owner, name, vars(owner)[name]), spool, name))
+
+    def restore(self, spool: int) -> None:
+        sys.argv = self._argv
+        for switch in self._switches:
+            getattr(sys.modules["tensorflow"].compat.v1, switch)()
+        _with_flags(flags.FLAGS, {k: v for p in self._flags for k, v in p.open(spool).items()})
+        for parcel in self._variables:
+            owner, name, value = parcel.open(spool)
+            fresh = vars(owner).get(name, parcel)
+            # An equal value stays, as other code may hold the very object.
+            if fresh is not value and Fingerprint(fresh).digest != Fingerprint(value).digest:
+                setattr(owner, name, value)

@@ -1,0 +1,114 @@
+"""One trial, in its own process."""
+
+import dataclasses
+import logging
+import os
+import random
+import shutil
+import traceback
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from monitrain.config import Config
+from monitrain.errors import MonitrainError
+from monitrain.hooks import Hook
+from monitrain.hooks.watcher import MetricWatcher
+from monitrain.sweeps import directory, hparams
+from monitrain.sweeps.grid import LIMITS, Plan
+from monitrain.sweeps.pools import Job, Task
+from monitrain.trainer import Result, Trainer
+from monitrain.trainer.supply import Supply
+
+_PROGRESS_SECS = 0.5
+
+
+def run(job: Job, task: Task, spool: int) -> None:
+    """Train, and put the result or the error in the trial's record."""
+    with open(task.place / directory.OUTPUT, "ab") as output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+    directory.write(task.place / directory.PROGRESS, {})
+    warnings = _Warnings(logging.WARNING)
+    logging.getLogger("monitrain").addHandler(warnings)
+    outcome: dict[str, Any]
+    try:
+        outcome = {"result": directory.stored(_train(job, task, spool))}
+    except BaseException as error:
+        traceback.print_exc()
+        words = error.message if isinstance(error, tf.errors.OpError) else error
+        outcome = {"error": f"{type(error).__name__}: {words}"}
+        if not isinstance(error, MonitrainError):
+            outcome["error"] += "\n\n" + "".join(traceback.format_tb(error.__traceback__)[-3:])
+    directory.amend(task.place, **outcome, warnings=warnings.messages)
+
+
+def _train(job: Job, task: Task, spool: int) -> Result:
+    job.surroundings.restore(spool)
+    build, params, hooks, data, eval_data = (parcel.open(spool) for parcel in job.parcels)
+    plan: Plan = task.plan.open(spool)
+    config = dataclasses.replace(plan.config, progress=False)
+    if config.run_dir:
+        config = dataclasses.replace(config, run_dir=task.place)
+        if task.shorter and not (task.place / "run.json").exists():
+            _carry_on(task.shorter, task.place)
+        options = {name: getattr(config, name) for name in ("seed", *LIMITS)}
+        given = {name: value for name, value in options.items() if value is not None}
+        hparams.write(task.place, given | params | plan.settings)
+    random.seed(config.seed)
+    np.random.seed(random.getrandbits(32))
+    reporter = _Reporter(task.place, config, hooks)
+    trainer = Trainer(build, config, params=params | plan.params, hooks=[*hooks, reporter])
+    return trainer.train(data, eval_data)
+
+
+def _carry_on(shorter: Path, place: Path) -> None:
+    """Start from a copy of a shorter trial, which keeps its own result."""
+    own = shutil.ignore_patterns(".*", directory.TRIAL, directory.OUTPUT, "*" + hparams.SUFFIX)
+    shutil.copytree(shorter, place, ignore=own, dirs_exist_ok=True)
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+        print(self.messages[-1])
+
+
+class _Reporter(Hook):
+    """Tells the sweep how far the trial is, and whether a longer one could start where it ends."""
+
+    def __init__(self, place: Path, config: Config, others: list[Any]) -> None:
+        super().__init__(every_secs=_PROGRESS_SECS)
+        self._place, self._config, self._others = place, config, others
+
+    def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
+        directory.amend(self._place, extendable=self._extendable())
+        self._report()
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        self._report()
+
+    def _report(self) -> None:
+        progress = {
+            "step": self.run.step,
+            "last": self.run.find(Supply)[0].final_step,
+            "metrics": {k: f"{v:.4g}" for k, v in self.run.metrics.latest("train/").items()},
+        }
+        directory.write(self._place / directory.PROGRESS, progress)
+
+    def _extendable(self) -> bool:
+        """Ending leaves a mark on hooks that judge the last metrics, and may on unknown ones."""
+        assert self.run.model
+        hooks, config = [*self.run.model.hooks, *self._others], self._config
+        if not all(type(hook).__module__.startswith("monitrain.") for hook in hooks):
+            return False
+        last = self.run.find(Supply)[0].final_step
+        intervals = (config.eval_every_steps, config.log_every_steps)
+        on_schedule = last is not None and all(every and last % every == 0 for every in intervals)
+        return on_schedule or not any(isinstance(hook, MetricWatcher) for hook in hooks)
