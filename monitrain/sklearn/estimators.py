@@ -149,7 +149,7 @@ class Regressor(RegressorMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions laid out as `y` was."""
-        return self._outputs(X).reshape(-1, *self._target_shape)
+        return self._outputs(X).astype(np.float64).reshape(-1, *self._target_shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

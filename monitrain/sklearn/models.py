@@ -48,7 +48,10 @@ def build_classifier(
     model, loss = _build(function, params, seed, x, {"num_classes": classes}, _crossentropy)
     outputs = dict(model.outputs)
     if loss is not None and len(outputs) == 1:
-        kind = "logits" if getattr(loss, "from_logits", False) else "probabilities"
+        options = (
+            loss.get_config() if hasattr(loss, "get_config") else getattr(loss, "__dict__", {})
+        )
+        kind = "logits" if options.get("from_logits") else "probabilities"
         outputs = {kind: outputs.popitem()[1]}
     name = _output_name(outputs, "probabilities", "logits")
     with model.graph.as_default():

@@ -44,10 +44,11 @@ class Network:
             checker, runner = FeedChecker(graph, can_skip_hooks=False), Runner(session)
             parts = []
             for start in range(0, len(x), batch_size):
-                feeds = {self.input: x[start : start + batch_size]}
+                # Kernels round by shape. In whole batches, a row gives one result in any call.
+                feeds = {self.input: x[np.arange(start, start + batch_size) % len(x)]}
                 run = checker.prepare([Request("the prediction", self.output, feeds)], None)
                 parts += runner.run(run.signature, run.values)
-        return np.concatenate(parts)
+        return np.concatenate(parts)[: len(x)]
 
 
 class NetworkHook(Hook):
