@@ -40,6 +40,7 @@ class Call:
 
     Attributes:
         flags: The command's flags, apart from absl's global ones, which hold the user's own.
+        bare: The text of each flag that may be given without a value.
         given: The flags on the command line and in its flag files, once parsed.
     """
 
@@ -48,6 +49,7 @@ class Call:
     ) -> None:
         self.name, self.script = name, script
         self.flags = flags.FlagValues()
+        self.bare: dict[str, str] = {}
         self.given: Texts = {}
         self.wants_help = bool(HELP & {*typed})
         self._program, self._summary, self._typed = program, summary, typed
@@ -86,10 +88,10 @@ class Call:
         """Set these flags, both the command's and the user's where they share a name."""
         own = users_flags()
         for name, values in texts.items():
-            targets = [self._flag(name)]
+            targets = [self._known[name]]
             if name in own and own[name] is not targets[0] and name not in ("model", "data"):
                 targets.append(own[name])
-            for flag in filter(None, targets):
+            for flag in targets:
                 for text in values:
                     try:
                         flag.parse(text)
@@ -102,12 +104,13 @@ class Call:
         """This command as it was typed, with `extra` arguments, quoted for a shell."""
         return shlex.join([*self._program, self.name, *self._typed, *extra])
 
-    def _flag(self, name: str) -> flags.Flag | None:
-        return next((known[name] for known in (self.flags, flags.FLAGS) if name in known), None)
+    @property
+    def _known(self) -> dict[str, flags.Flag]:
+        return {name: values[name] for values in (flags.FLAGS, self.flags) for name in values}
 
     def _split(self) -> tuple[Texts, list[str]]:
         given: Texts = {}
-        operands = []
+        operands, known = [], self._known
         rest = self._arguments[::-1]
         while rest:
             argument = rest.pop()
@@ -115,21 +118,22 @@ class Call:
                 operands.append(argument)
                 continue
             typed, has_value, text = argument.lstrip("-").partition("=")
-            name = typed if self._flag(typed) else _standard(typed)
-            negated = self._flag(name[2:].lstrip("_")) if name.startswith("no") else None
-            if flag := self._flag(name):
+            name = typed if typed in known else _standard(typed)
+            negated = known.get(name[2:].lstrip("_")) if name.startswith("no") else None
+            if (flag := known.get(name)) is not None:
                 if not has_value and flag.boolean:
                     text = rest.pop() if rest and rest[-1].lower() in ("true", "false") else "true"
-                elif not has_value:
-                    if not rest or rest[-1].startswith("--"):
-                        raise UsageError(f"--{name} needs a value, as in --{name}=VALUE.")
+                elif not has_value and rest and not rest[-1].startswith("--"):
                     text = rest.pop()
+                elif not has_value and not (text := self.bare.get(name, "")):
+                    raise UsageError(f"--{name} needs a value, as in --{name}=VALUE.")
                 given.setdefault(flag.name, []).append(text)
-            elif negated and negated.boolean and not has_value:
+            elif negated is not None and negated.boolean and not has_value:
                 given.setdefault(negated.name, []).append("false")
             else:
-                choices = {f"--{known}" for known in (*self.flags, *users_flags(), "flagfile")}
-                raise UsageError(unknown_name("flag", f"--{typed}", choices))
+                choices = {f"--{valid}" for valid in (*self.flags, *users_flags(), "flagfile")}
+                problem = unknown_name("flag", f"--{typed}", choices).rpartition(" Valid")[0]
+                raise UsageError(f"{problem} Add --help to list the flags.")
         return given, operands
 
     def _help(self, operand: str, sections: Mapping[str, Iterable[str]]) -> None:

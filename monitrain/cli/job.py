@@ -5,7 +5,7 @@ import logging
 import secrets
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -13,7 +13,8 @@ from absl import flags
 from monitrain import builtin
 from monitrain.cli import loading, startup, terminal, watching
 from monitrain.cli.call import Call, Texts, users_flags
-from monitrain.cli.memory import FLEETING, Memory, recall
+from monitrain.cli.memory import FLEETING, Memory
+from monitrain.cli.sources import Sources, find_sources
 from monitrain.config import Config
 from monitrain.errors import UsageError
 from monitrain.flags.config import FIELDS, define
@@ -37,6 +38,7 @@ class Job:
         build: What `Trainer` takes.
         params: The values for `build` that flags gave, now or when the run was trained.
         parameters: All that `build` and the data function take.
+        shared: Those of them that stand for the `Config` field of the same name.
         hooks: The script's own.
         watch: `--keep_best` and `--patience`.
         memory: What to write in the run directory for later commands.
@@ -47,6 +49,7 @@ class Job:
     config: Config
     params: dict[str, Any]
     parameters: dict[str, Parameter]
+    shared: list[str]
     hooks: tuple[Any, ...]
     watch: watching.Watch
     memory: Memory
@@ -66,12 +69,10 @@ class Job:
 
     def arguments(self, function: Any) -> dict[str, Any]:
         """The values for `function`. A parameter named like a `Config` field gets the field's."""
+        fields = {name: getattr(self.config, name) for name in self.shared}
+        fields = {k: v for k, v in fields.items() if v is not None or self.parameters[k].required}
         wanted = parameters_of(function)
-        fields = vars(self.config)
-        shared = {
-            k: v for k, v in fields.items() if k in wanted and (v or v == 0 or wanted[k].required)
-        }
-        return {name: value for name, value in (self.params | shared).items() if name in wanted}
+        return {name: value for name, value in (self.params | fields).items() if name in wanted}
 
     def trainer(self, hooks: Iterable[Any] = ()) -> "Trainer":
         startup.load_tensorflow()
@@ -91,162 +92,126 @@ def open_job(call: Call, *, trained: bool = False, needs_data: bool = True) -> J
         trained: Whether the command needs a run that exists.
         needs_data: Whether it will call `Job.data`.
     """
-    script = call.script
-    specs = _define_sources(call)
-    heading = list(call.flags)
-    watching.define(call.flags)
-    functions = {name: _FIND[name](text) for name in specs if (text := call.peek(name))}
-    defaults = dict(script.defaults if script else {})
-    run_dir = _run_dir(call, defaults)
-    earlier = recall(run_dir) if run_dir and not call.wants_help else None
-    if trained and not earlier and not call.wants_help:
-        raise UsageError(
-            f"There is no run in {run_dir!r}. Train first, or check --run_dir."
-            if run_dir
-            else f"{call.name} needs --run_dir, the directory of a trained run."
-        )
-    if not needs_data and "data" not in functions:
-        specs.pop("data", None)
-    specs = _chosen(call, specs, earlier)
-    functions |= {name: _FIND[name](specs[name]) for name in specs.keys() - functions.keys()}
-    build = script.build if script else functions["model"]
-    load_data = functions.get("data") or (script and script.load_data) or (lambda: None)
-    parameters = parameters_of(load_data) | parameters_of(build)
-
-    reserved = set(call.flags)
-    own = {name: flag for name, flag in users_flags().items() if name not in reserved}
-    for name, flag in own.items():
-        call.flags[name] = flag
-    for name in (parameters.keys() & FIELDS.keys()) - defaults.keys():
-        if not parameters[name].required and parameters[name].default is not None:
-            defaults[name] = parameters[name].default
-    config_flags = define(call.flags, **defaults)
-    flag_of = {
-        name: f"model_{name}" if name in reserved else name
-        for name, parameter in parameters.items()
-        if name not in FIELDS and (parameter.parser or name in own)
-    }
-    for name, flag_name in flag_of.items():
-        if flag_name not in own:
-            call.flags[flag_name] = parameters[name].flag(flag_name)
-    options = [*FIELDS, *watching.NAMES]
-    call.parse(
-        sections={
-            "Flags": heading,
-            "Parameters": [name for name in flag_of.values() if name not in own],
-            "Options": _FOR_INFERENCE if trained else options,
-            "Your flags": [name for name in own if name not in FIELDS],
-        }
-    )
-
-    own_only = [name for name in own if name not in options and name not in flag_of]
-    texts = _recalled(call, earlier or Memory(), specs, options, flag_of, own_only) | call.given
+    sources = find_sources(call, trained=trained, needs_data=needs_data)
+    defined = _JobFlags(call, sources)
+    call.parse(sections=defined.sections(trained))
+    texts = defined.recall() | call.given
     flags.FLAGS.validate_all_flags()
     call.flags.validate_all_flags()
-    config = config_flags.config()
-    if _LENGTH & texts.keys():  # A default length must not cut short the one that was asked for.
-        config = dataclasses.replace(config, **dict.fromkeys(_LENGTH - texts.keys()))
-    elif specs.get("data") == "digits" and config.epochs is config.last_step is None:
-        config = dataclasses.replace(config, epochs=builtin.DIGITS_EPOCHS)
-    if "seed" in parameters and config.seed is None:
-        config = dataclasses.replace(config, seed=secrets.randbits(31))
-        texts["seed"] = [str(config.seed)]
-    params = {
-        name: call.flags[flag].value
-        for name, flag in flag_of.items()
-        if flag in texts or (flag in own and own[flag].value is not None)
-    }
-    for name, flag_name in flag_of.items():
-        if parameters[name].required and name not in (*params, *_FROM_DATA) and not trained:
-            raise UsageError(f"--{flag_name} is needed: the parameter {name} has no default.")
-    memory = Memory(
-        **{name: loading.portable(spec) for name, spec in specs.items()},  # type: ignore[arg-type]
-        options={name: texts[name] for name in options if name in texts and name not in FLEETING},
-        params={name: texts[flag] for name, flag in flag_of.items() if flag in texts},
-        own={
-            name: texts[name] if _harmless(own[name]) else [] for name in own_only if name in texts
-        },
+    if "seed" in defined.shared and call.flags.seed is None:  # Needed before the Trainer draws one.
+        texts["seed"] = [str(secrets.randbits(31))]
+        call.assign({"seed": texts["seed"]})
+    return Job(
+        sources.build,
+        sources.load_data,
+        defined.config(texts),
+        defined.params(texts, complete=not trained),
+        defined.parameters,
+        defined.shared,
+        call.script.hooks if call.script else (),
+        watching.Watch(**{name: call.flags[name].value for name in defined.watching}),
+        defined.memory(texts),
     )
-    hooks = script.hooks if script else ()
-    watch = watching.read(call.flags)
-    return Job(build, load_data, config, params, parameters, hooks, watch, memory)
 
 
-_FIND: dict[str, Callable[[str], Any]] = {"model": loading.find_model, "data": loading.find_data}
+class _JobFlags:
+    """Defines a job's flags, settles which of them gets a contested name, and reads them."""
 
+    def __init__(self, call: Call, sources: Sources) -> None:
+        self._call, self._sources = call, sources
+        self._commands = list(call.flags)
+        self._own = {k: flag for k, flag in users_flags().items() if k not in self._commands}
+        for name, flag in self._own.items():
+            call.flags[name] = flag
+        self.parameters = parameters_of(sources.load_data) | parameters_of(sources.build)
+        self.shared = [name for name, p in self.parameters.items() if _is_field(name, p)]
+        defaults = {
+            name: p.default
+            for name, p in self.parameters.items()
+            if name in self.shared and not p.required and p.default is not None
+        }
+        defaults |= call.script.defaults if call.script else {}
+        self._config_flags = define(call.flags, **defaults)
+        self._flag_of = {
+            name: f"model_{name}" if name in (*self._commands, *FIELDS) else name
+            for name, p in self.parameters.items()
+            if name not in self.shared and p.parser
+        }
+        for name, flag_name in self._flag_of.items():
+            if flag_name not in self._own:
+                call.flags[flag_name] = self.parameters[name].flag(flag_name)
+        self.watching = watching.define(call.flags)
+        self._options = [*FIELDS, *self.watching]
+        self._only_own = [k for k in self._own if k not in FIELDS and k not in self._flag_of]
 
-def _define_sources(call: Call) -> dict[str, str]:
-    """Define `--model` and `--data` unless a script has settled them, and return the defaults."""
-    script = call.script
-    if not script:
-        text = "mlp, cnn, file.py:function or package.module:function."
-        flags.DEFINE_string("model", "mlp", text, call.flags)
-    if not (script and script.load_data):
-        text = (
-            "digits, a directory of IDX files, an .npz file, file.py:function, or none if the "
-            "graph reads its own input."
+    def sections(self, trained: bool) -> dict[str, Iterable[str]]:
+        return {
+            "Flags": self._commands,
+            "Parameters": self._flag_of.values(),
+            "Options": _FOR_INFERENCE if trained else self._options,
+            "Your flags": self._only_own,
+        }
+
+    def recall(self) -> Texts:
+        """Set, announce and return the run's flags that the command line leaves out."""
+        call, earlier = self._call, self._sources.earlier
+        overruled = {*call.given, *FLEETING, *(_LENGTH if _LENGTH & call.given.keys() else ())}
+        texts = {k: earlier.options[k] for k in self._options if k in earlier.options}
+        texts |= {f: earlier.params[k] for k, f in self._flag_of.items() if k in earlier.params}
+        for name in self._only_own:
+            if earlier.own.get(name) and _harmless(self._own[name]):
+                texts[name] = earlier.own[name]
+            elif name in earlier.own and name not in overruled:
+                logger.warning("This run was trained with --%s, which now has its default.", name)
+        texts = {name: values for name, values in texts.items() if name not in overruled}
+        specs = self._sources.specs.items()
+        shown = [f"--{k}={spec}" for k, spec in specs if k not in overruled and getattr(earlier, k)]
+        shown += [f"--{name}={text}" for name, values in texts.items() for text in values]
+        if shown:
+            terminal.say(f"From the run: {terminal.plain(shlex.join(shown))}", sys.stderr)
+        call.assign(texts)
+        return texts
+
+    def config(self, texts: Texts) -> Config:
+        if _LENGTH & texts.keys():  # A default length must not cut short the one asked for.
+            return self._config_flags.config(**dict.fromkeys(_LENGTH - texts.keys()))
+        config = self._config_flags.config()
+        if (
+            self._sources.specs.get("data") == "digits"
+            and config.epochs is config.last_step is None
+        ):
+            return dataclasses.replace(config, epochs=builtin.DIGITS_EPOCHS)
+        return config
+
+    def params(self, texts: Texts, *, complete: bool) -> dict[str, Any]:
+        params = {}
+        for name, flag in self._flag_of.items():
+            value = self._call.flags[flag].value
+            if flag in texts or value is not None:  # Only the user's own flags have defaults.
+                params[name] = value
+            elif complete and self.parameters[name].required and name not in _FROM_DATA:
+                raise UsageError(f"--{flag} is needed: the parameter {name} has no default.")
+        return params
+
+    def memory(self, texts: Texts) -> Memory:
+        specs = {name: loading.portable(spec) for name, spec in self._sources.specs.items()}
+        own = [name for name in self._only_own if name in texts]
+        return Memory(
+            specs.get("model"),
+            specs.get("data"),
+            options={k: texts[k] for k in self._options if k in texts and k not in FLEETING},
+            params={name: texts[flag] for name, flag in self._flag_of.items() if flag in texts},
+            own={name: texts[name] if _harmless(self._own[name]) else [] for name in own},
         )
-        flags.DEFINE_string("data", loading.NO_DATA if script else "digits", text, call.flags)
-    return {name: call.flags[name].default for name in _FIND if name in call.flags}
 
 
-def _run_dir(call: Call, defaults: Mapping[str, Any]) -> str | None:
-    own = users_flags().get("run_dir")
-    typed = call.peek("run_dir")
-    chosen = (own and own.value) or defaults.get("run_dir") if typed is None else typed
-    return loading.expanded(chosen) if chosen else None
-
-
-def _chosen(call: Call, defaults: Mapping[str, str], earlier: Memory | None) -> dict[str, str]:
-    """The model and data: as given, else the run's if they name no code, else the defaults."""
-    specs, needed = {}, []
-    for name, default in defaults.items():
-        recorded = getattr(earlier, name, None)
-        if given := call.peek(name):
-            specs[name] = given
-        elif not earlier or (call.script and not recorded):
-            specs[name] = default
-        elif recorded and not loading.names_code(recorded):
-            specs[name] = recorded
-        else:
-            needed.append((name, recorded))
-    if needed:
-        names = " and ".join(f"--{name}" for name, _ in needed)
-        why = (
-            "monitrain runs no code just because a run directory names it. If you trust this, run"
-            if any(recorded for _, recorded in needed)
-            else "a script trained this run, so its directory does not tell. For example"
-        )
-        command = call.command(*(f"--{name}={spec or 'FILE.py:FUNCTION'}" for name, spec in needed))
-        raise UsageError(f"Give {names}: {why}:\n  {terminal.plain(command)}")
-    return specs
-
-
-def _recalled(
-    call: Call,
-    earlier: Memory,
-    specs: Mapping[str, str],
-    options: Iterable[str],
-    flag_of: Mapping[str, str],
-    own: Iterable[str],
-) -> Texts:
-    """Set, announce and return the run's flags that the command line leaves out."""
-    overruled = {*call.given, *FLEETING, *(_LENGTH if _LENGTH & call.given.keys() else ())}
-    texts = {name: earlier.options[name] for name in options if name in earlier.options}
-    texts |= {
-        flag: earlier.params[name] for name, flag in flag_of.items() if name in earlier.params
-    }
-    for name in own:
-        if earlier.own.get(name) and _harmless(call.flags[name]):
-            texts[name] = earlier.own[name]
-        elif name in earlier.own and name not in overruled:
-            logger.warning("This run was trained with --%s, which now has its default.", name)
-    texts = {name: values for name, values in texts.items() if name not in overruled}
-    sources = {k: [v] for k, v in specs.items() if k not in call.given and getattr(earlier, k)}
-    if shown := [f"--{k}={text}" for k, values in (sources | texts).items() for text in values]:
-        terminal.say(f"From the run: {terminal.plain(shlex.join(shown))}", sys.stderr)
-    call.assign(texts)
-    return texts
+def _is_field(name: str, parameter: Parameter) -> bool:
+    """Whether it means the `Config` field of its name, as `freeze: bool` does not."""
+    if name not in {field.name for field in dataclasses.fields(Config)}:
+        return False
+    if parameter.parser is None or parameter.parser.label == "VALUE":
+        return True
+    return parameter.parser.boolean == (FIELDS[name].metadata["kind"] is bool)
 
 
 def _harmless(flag: flags.Flag) -> bool:

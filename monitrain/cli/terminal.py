@@ -8,11 +8,14 @@ import select
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
+from unicodedata import category
 
 
 def plain(text: object) -> str:
     """`text` on one line, with control characters spelt out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return "".join(
+        c if c.isprintable() or category(c) == "Zs" else repr(c)[1:-1] for c in str(text)
+    )
 
 
 def say(text: object, stream: TextIO | None = None) -> None:

@@ -41,6 +41,8 @@ def run(call: Call) -> None:
     terminal.say(where)
     if result.stop_reason in ("epochs", "last_step"):
         terminal.say(f"To train for longer, add a higher --{result.stop_reason}.")
+    elif result.stop_reason == "early_stopping" and job.watch.patience:
+        terminal.say("To train for longer, add a higher --patience.")
 
 
 @contextlib.contextmanager
@@ -61,7 +63,7 @@ def fresh_directory(job: Job, suffix: str = "") -> Iterator[str]:
         yield path
     finally:
         with contextlib.suppress(OSError):
-            os.removedirs(path)
+            os.rmdir(path)
 
 
 def _announcer(job: Job, where: str) -> Any:

@@ -10,14 +10,13 @@ from absl import flags
 from monitrain.config import Config
 from monitrain.errors import UsageError
 
-NAMES = ("keep_best", "patience")
 _STEPS_WITHOUT_EPOCHS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
 class Watch:
-    keep_best: str | None
-    patience: int | None
+    keep_best: str | None = None
+    patience: int | None = None
 
     def hooks(self) -> list[Any]:
         """New hooks. TensorFlow must be loaded."""
@@ -46,12 +45,13 @@ class Watch:
         return dataclasses.replace(config, eval_every_steps=steps)
 
 
-def define(flag_values: flags.FlagValues) -> None:
-    text = "Keep the checkpoint at which this metric is best. Add :min or :max to an unusual name."
-    flags.DEFINE_string("keep_best", None, text, flag_values)
-    text = "Stop after this many evaluations with no better --keep_best metric, or loss; 0 is off."
-    flags.DEFINE_integer("patience", None, text, lower_bound=0, flag_values=flag_values)
-
-
-def read(flag_values: flags.FlagValues) -> Watch:
-    return Watch(*(flag_values[name].value for name in NAMES))
+def define(flag_values: flags.FlagValues) -> list[str]:
+    """Define the flags whose names the user's code has left free, and return those names."""
+    free = [field.name for field in dataclasses.fields(Watch) if field.name not in flag_values]
+    if "keep_best" in free:
+        text = "Keep the checkpoint where this metric is best. Add :min or :max to an unusual name."
+        flags.DEFINE_string("keep_best", None, text, flag_values)
+    if "patience" in free:
+        text = "Stop after this many evaluations with no gain in the --keep_best metric, or loss."
+        flags.DEFINE_integer("patience", None, text, lower_bound=0, flag_values=flag_values)
+    return free

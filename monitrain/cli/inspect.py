@@ -1,0 +1,119 @@
+"""`monitrain inspect`."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from monitrain.cli import loading, plot, terminal, trained
+from monitrain.cli.call import Call
+from monitrain.errors import CheckpointError, UsageError
+
+logger = logging.getLogger("monitrain")
+
+_CHUNK = 1 << 20
+
+
+def run(call: Call) -> None:
+    flags.DEFINE_string("run_dir", None, "The same as PATH: a run or a checkpoint.", call.flags)
+    trained.define_checkpoint(call)
+    plot.define(call)
+    flags.DEFINE_bool("json", False, "Print JSON, with the whole metric history.", call.flags)
+    given = call.parse(operand="PATH") or call.flags.run_dir
+    if not given:
+        raise UsageError(f"Name a run directory or a checkpoint: {call.command('PATH')}")
+    picture = plot.chosen_file(call)
+    report = _report(trained.chosen_checkpoint(call, loading.expanded(given)))
+    if call.flags.json:
+        terminal.say_json(report)
+    else:
+        _show(report)
+    if picture:
+        plot.draw({"": report["history"]}, picture)
+
+
+def _report(chosen: Any) -> dict[str, Any]:
+    from monitrain import checkpoints
+
+    try:
+        history = chosen.state().get("history", {})
+    except CheckpointError as error:  # The variables may still be whole.
+        logger.warning("%s", error)
+        history = {}
+    return {
+        "checkpoint": chosen.prefix,
+        "step": chosen.step,
+        "variables": [_variable(*pair) for pair in checkpoints.read_variables(chosen.prefix)],
+        "checkpoints": [
+            {"step": saved.step, "name": os.path.basename(saved.prefix), "pins": saved.pins}
+            for saved in checkpoints.list_checkpoints(os.path.dirname(chosen.prefix))
+        ],
+        "history": history,
+    }
+
+
+def _variable(name: str, array: np.ndarray) -> dict[str, Any]:
+    """The range is that of the finite values; for complex numbers, of their magnitudes."""
+    ends: list[Any] = []
+    nans = infinities = 0
+    numeric = not (array.dtype.hasobject or array.dtype.names)
+    flat = array.reshape(-1)
+    for start in range(0, flat.size if numeric else 0, _CHUNK):
+        part = flat[start : start + _CHUNK]
+        if part.dtype.kind not in "iu":
+            part = np.abs(part) if part.dtype.kind == "c" else part.astype(np.float64)
+        nans += int(np.isnan(part).sum())
+        infinities += int(np.isinf(part).sum())
+        if (finite := part[np.isfinite(part)]).size:
+            ends += [finite.min().item(), finite.max().item()]
+    return {
+        "name": name,
+        "dtype": "string" if array.dtype.hasobject else array.dtype.name,
+        "shape": list(array.shape),
+        "count": array.size,
+        "min": min(ends, default=None),
+        "max": max(ends, default=None),
+        "nan": nans,
+        "inf": infinities,
+    }
+
+
+def _show(report: Mapping[str, Any]) -> None:
+    variables = report["variables"]
+    terminal.say(f"Checkpoint: {terminal.plain(report['checkpoint'])}\n")
+    rows = [
+        (v["name"], v["dtype"], v["shape"], f"{v['count']:,}", *_range(v), _faults(v))
+        for v in variables
+    ]
+    numbers = ("Values", "Min", "Max")
+    terminal.say_table(["Variable", "Type", "Shape", *numbers, "Not finite"], rows, right=numbers)
+    total = sum(variable["count"] for variable in variables)
+    faulty = ", ".join(terminal.plain(v["name"]) for v in variables if _faults(v))
+    verdict = f"NaN or Inf in: {faulty}" if faulty else "No NaN or Inf."
+    terminal.say(f"\n{len(variables):,} variables, {total:,} values. {verdict}\n")
+    saved = [(c["name"], c["step"], ", ".join(c["pins"])) for c in report["checkpoints"]]
+    terminal.say_table(["Checkpoint", "Step", "Kept as"], saved, right=["Step"])
+    if curves := [(name, *_curve(points)) for name, points in report["history"].items() if points]:
+        terminal.say("")
+        columns = ("Points", "First", "Last", "Min", "Max")
+        terminal.say_table(["Metric", *columns], curves, right=columns)
+
+
+def _range(variable: Mapping[str, Any]) -> list[str]:
+    return [
+        "" if variable[end] is None else terminal.number(variable[end]) for end in ("min", "max")
+    ]
+
+
+def _faults(variable: Mapping[str, Any]) -> str:
+    return ", ".join(f"{n:,} {kind}" for kind in ("NaN", "Inf") if (n := variable[kind.lower()]))
+
+
+def _curve(points: Sequence[Sequence[Any]]) -> list[str]:
+    comparable = [point for point in points if not np.isnan(point[1])] or points
+    extremes = [pick(comparable, key=lambda point: point[1]) for pick in (min, max)]
+    shown = (points[0], points[-1], *extremes)
+    return [f"{len(points):,}", *(f"{terminal.number(value)} at {step}" for step, value in shown)]
