@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from monitrain import flags, hooks
+    from monitrain import builtin, checkpoints, flags, hooks, sklearn
     from monitrain.cli import main
     from monitrain.config import Config, WarmStart
     from monitrain.diagnostics.runtime import runtime_info
@@ -48,7 +48,7 @@ _HOMES = {
     "sweep": "sweeps",
     "use_fast_kernels": "engine.kernels",
 }
-_SUBPACKAGES = ("flags", "hooks", "sklearn")
+_SUBPACKAGES = ("builtin", "checkpoints", "flags", "hooks", "sklearn")
 
 
 def __getattr__(name: str) -> Any:
