@@ -42,6 +42,7 @@ class Job:
         hooks: The script's own.
         watch: `--keep_best` and `--patience`.
         memory: What to write in the run directory for later commands.
+        earlier: What was there.
     """
 
     build: Any
@@ -53,6 +54,7 @@ class Job:
     hooks: tuple[Any, ...]
     watch: watching.Watch
     memory: Memory
+    earlier: Memory
 
     def data(self) -> tuple[Any, Any]:
         """The training data, and the test data or None."""
@@ -111,6 +113,7 @@ def open_job(call: Call, *, trained: bool = False, needs_data: bool = True) -> J
         call.script.hooks if call.script else (),
         watching.Watch(**{name: call.flags[name].value for name in defined.watching}),
         defined.memory(texts),
+        sources.earlier,
     )
 
 

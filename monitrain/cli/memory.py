@@ -54,16 +54,16 @@ def recall(run_dir: str) -> Memory | None:
             return _checked(content)
         if made_in_python := checkpoints.read_record(run_dir):
             return _from_record(made_in_python)
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise CheckpointError(
-            f"The record of flags in {run_dir} is damaged: {error}. Delete {path} and give the "
+            f"The record of flags in {run_dir} is damaged: {error!r}. Delete {path} and give the "
             "flags again."
         ) from None
     return Memory() if checkpoints.list_checkpoints(run_dir) else None
 
 
 def _checked(content: dict[str, Any]) -> Memory:
-    memory = Memory(**{field.name: content.get(field.name) for field in dataclasses.fields(Memory)})
+    memory = Memory(**{field.name: content[field.name] for field in dataclasses.fields(Memory)})
     lists = [*memory.options.values(), *memory.params.values(), *memory.own.values()]
     lists.append([memory.model or "", memory.data or ""])
     if not all(isinstance(texts, list) and {*map(type, texts)} <= {str} for texts in lists):

@@ -51,7 +51,7 @@ def _define(call: Call) -> dict[str, str]:
             "graph reads its own input."
         )
         flags.DEFINE_string("data", loading.NO_DATA if script else "digits", text, call.flags)
-    return {name: call.flags[name].default for name in _FIND if name in call.flags}
+    return {name: str(call.flags[name].default) for name in _FIND if name in call.flags}
 
 
 def _earlier(call: Call, *, required: bool) -> Memory | None:

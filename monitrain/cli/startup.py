@@ -4,8 +4,10 @@ import contextlib
 import functools
 import logging
 import os
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 
 from monitrain.engine.kernels import use_fast_kernels
@@ -64,7 +66,8 @@ def quietly() -> Iterator[None]:
     try:
         with sieve.stdin:
             os.dup2(sieve.stdin.fileno(), 2)
-        yield
+        with _dying_on_interrupt():
+            yield
     finally:
         sys.stderr.flush()
         os.dup2(original, 2)
@@ -72,6 +75,19 @@ def quietly() -> Iterator[None]:
         # A process that the user's file started may keep the pipe open.
         with contextlib.suppress(subprocess.TimeoutExpired):
             sieve.wait(1)
+
+
+@contextlib.contextmanager
+def _dying_on_interrupt() -> Iterator[None]:
+    """A native module turns Ctrl-C into an ImportError, and there is nothing to save yet."""
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if usual := usual and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        if usual and signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _verbose() -> bool:

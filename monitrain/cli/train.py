@@ -69,19 +69,32 @@ def fresh_directory(job: Job, suffix: str = "") -> Iterator[str]:
 def _announcer(job: Job, where: str) -> Any:
     from monitrain.hooks import Hook
 
-    class CommandHook(Hook):
-        """Acts once the directory is ours and the model fits it, so a refused start is no change."""
+    run_dir = str(job.config.run_dir)
 
-        started = False
+    class CommandHook(Hook):
+        """Records the flags and says how to resume, once the directory is ours."""
+
+        first_step: int | None = None
+        signalled = False
 
         def after_create_session(self, session: Any, coord: Any) -> None:
-            if not self.started:
-                job.memory.write(str(job.config.run_dir))
+            if self.first_step is None:
+                self.first_step = self.run.step
+                job.memory.write(run_dir)
                 terminal.say(where)
-            self.started = True
+                self.run.resources.callback(self._remind)  # After the progress bar has gone.
 
         def on_exception(self, error: BaseException) -> None:
-            if self.started and isinstance(error, KeyboardInterrupt | SystemExit):
+            self.signalled = isinstance(error, KeyboardInterrupt | SystemExit)
+            if (
+                isinstance(error, UsageError)
+                and self.first_step
+                and self.run.step == self.first_step
+            ):
+                job.earlier.write(run_dir)  # Flags that were refused are not the run's.
+
+        def _remind(self) -> None:
+            if self.signalled:
                 terminal.say(where)
 
     return CommandHook()

@@ -17,6 +17,7 @@ def runtime_info() -> dict[str, Any]:
     `cuda` and `cudnn` are what TensorFlow was built for, or None; `devices` is what it can use.
     """
     built = tf.sysconfig.get_build_info()
+    unstated = "built in, version not stated" if tf.test.is_built_with_cuda() else None
     usable = getattr(os, "sched_getaffinity", None)
     return {
         "monitrain": monitrain.__version__,
@@ -25,8 +26,8 @@ def runtime_info() -> dict[str, Any]:
         "tensorflow": tf.__version__,
         **_keras(),
         "numpy": np.__version__,
-        "cuda": built.get("cuda_version"),
-        "cudnn": built.get("cudnn_version"),
+        "cuda": built.get("cuda_version", unstated),
+        "cudnn": built.get("cudnn_version", unstated),
         "cpus": len(usable(0)) if usable else os.cpu_count(),
         "devices": [_device(device) for device in tf.config.list_physical_devices()],
         "onednn": onednn_enabled(),
