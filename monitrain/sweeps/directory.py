@@ -16,6 +16,7 @@ from monitrain.sweeps.grid import Plan, text
 from monitrain.sweeps.results import Result
 
 FORMAT_VERSION = 1
+RUN = "run.json"
 TRIAL = "trial.json"
 PROGRESS = ".progress.json"
 OUTPUT = "output.log"
@@ -41,6 +42,20 @@ def write(path: Path, record: Mapping[str, Any]) -> None:
 
 def amend(trial: Path, **fields: Any) -> None:
     write(trial / TRIAL, read(trial / TRIAL) | fields)
+
+
+def run_settings(trial: Path) -> list[Any]:
+    """What the trial's directory was last trained with."""
+    record = read(trial / RUN)
+    return [record.get("config"), record.get("params")]
+
+
+def meddled_with(trial: Path) -> bool:
+    """Whether something other than the sweep has since trained in the trial's directory."""
+    return (trial / RUN).exists() and read(trial / TRIAL).get("run") not in (
+        None,
+        run_settings(trial),
+    )
 
 
 def stored(result: Any) -> dict[str, Any]:
@@ -74,7 +89,7 @@ def opened(run_dir: str | os.PathLike[str] | None) -> Iterator["Directory"]:
         raise UsageError(f"A sweep's run_dir must be a local or mounted path, not {run_dir!r}.")
     with contextlib.ExitStack() as stack:
         path = Path(os.path.abspath(run_dir or stack.enter_context(tempfile.TemporaryDirectory())))
-        if (path / "run.json").exists():
+        if (path / RUN).exists():
             raise UsageError(f"{path} holds a single run. Give the sweep a directory of its own.")
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -96,7 +111,7 @@ class Directory:
         for file in sorted(path.glob(f"*/{TRIAL}")):
             record = read(file)
             self._places[record.get("identity", "")] = file.parent
-            if record.get("extendable") and "family" in record:
+            if record.get("extendable") and "family" in record and not meddled_with(file.parent):
                 members = self._families.setdefault(record["family"], [])
                 members.append((record["limits"], file.parent))
 
@@ -125,7 +140,7 @@ class Directory:
             "limits": plan.limits,
             "settings": {name: text(value) for name, value in plan.settings.items()},
         }
-        write(place / TRIAL, record)
+        write(place / TRIAL, record | {"run": read(place / TRIAL).get("run")})
 
     def shorter(self, plan: Plan) -> Path | None:
         """The longest earlier trial that is just the beginning of this one."""

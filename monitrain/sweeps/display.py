@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
-from rich.console import Console, Group
+from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -32,7 +32,7 @@ def headline(error: str) -> str:
 
 
 class Display:
-    """Writes to standard error."""
+    """Writes progress to standard error, and the ranking to standard output."""
 
     def __init__(self, metric: str, *, shown: bool) -> None:
         self._metric = metric
@@ -81,7 +81,7 @@ class Display:
                     Text(metrics),
                 ]
                 rows.add_row(*cells[: len(rows.columns)])
-        self._live.update(Group(rows), refresh=True)
+        self._live.update(rows, refresh=True)
 
     def ended(self, trial: Trial) -> None:
         self._done += 1
@@ -96,7 +96,8 @@ class Display:
             self._live.stop()
 
     def conclude(self, trials: Sweep, files: Iterable[Path]) -> None:
-        show(trials, self._console)
+        if not self._console.quiet:
+            show(trials)
         for file in files:
             self._say(f"Wrote {text(file)}")
 
@@ -104,9 +105,9 @@ class Display:
         self._console.print(Text(line), soft_wrap=True)
 
 
-def show(trials: Sweep, console: Console) -> None:
+def show(trials: Sweep) -> None:
     """Print the ranking. Where it is too wide the lesser columns go, and no value is cut."""
-    ranked = trials.ranked[:_ROWS]
+    console, ranked = Console(highlight=False), trials.ranked[:_ROWS]
     columns = [("#", [str(n) if t.result else "" for n, t in enumerate(ranked, 1)])]
     for name in trials.settings:
         columns.append((name, [_short(t.params[name]) if name in t.params else "" for t in ranked]))

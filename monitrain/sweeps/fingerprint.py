@@ -23,7 +23,7 @@ from absl import flags
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _REFLECTION = {"getattr", "vars", "globals", "eval", "__dict__", "flag_values_dict"}
-_BOOKKEEPING = {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__"}
+_BOOKKEEPING = {"__dict__", "__doc__", "__firstlineno__", "__slotnames__", "__weakref__"}
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
 _BLOCK = 1 << 20  # Elements hashed at a time, so that no array is copied whole.
 
@@ -33,15 +33,17 @@ class Fingerprint:
 
     Attributes:
         digest: Of `value` and everything that it reaches.
-        names: Every identifier met. Only the flags and module attributes so named can be read.
+        names: Every identifier met, in code, in strings and in the names of libraries.
         modules: The user's modules that were reached, by name.
         variables: The `(module or class, name)` pairs that were read.
+        environment: The environment variables that were.
     """
 
     def __init__(self, value: Any, base: "Fingerprint | None" = None) -> None:
         self.names: set[str] = set(base.names if base else ())
         self.modules: dict[str, ModuleType] = {}
         self.variables: set[tuple[Any, str]] = set()
+        self.environment: dict[str, str] = {}
         self._namespaces: dict[int, Any] = dict(base._namespaces if base else {})
         self._known: dict[int, tuple[Any, bytes]] = {}
         self._read: set[tuple[int, str]] = set(base._read if base else ())
@@ -128,12 +130,16 @@ class Fingerprint:
             yield getattr(value, "__wrapped__", None)
             if hasattr(value, "python_function"):  # The rest of a `tf.function` is caches.
                 return
+        if type(value).__reduce__ is not object.__reduce__ and hasattr(type(value), "get_config"):
+            # Keras's own pickle has the time of day in it.
+            yield value.get_config(), [np.asarray(v) for v in getattr(value, "variables", ())]
+            return
         try:
             reduce = copyreg.dispatch_table.get(type(value))
             recipe = reduce(value) if reduce else value.__reduce_ex__(4)
         except Exception:  # A lock or an open file, say, which only its type describes.
             return
-        for part in [recipe] if isinstance(recipe, str) else recipe:
+        for part in [recipe.encode()] if isinstance(recipe, str) else recipe:
             yield list(part) if isinstance(part, Iterator) else part
 
     def _attributes(self) -> Iterator[bytes]:
@@ -152,9 +158,8 @@ class Fingerprint:
                 else:
                     yield self._of((name, flag_value(space, name)))
         if self.names & {"environ", "getenv"}:
-            yield self._of(
-                [(name, os.environ[name]) for name in sorted(self.names & {*os.environ})]
-            )
+            self.environment = {k: v for k, v in sorted(os.environ.items()) if k in self.names}
+            yield self._of(self.environment)
 
     def _readable(self, space: Any) -> list[str]:
         if isinstance(space, ModuleType):
@@ -167,6 +172,7 @@ class Fingerprint:
 
     def _is_users(self, name: str) -> bool:
         if is_library(name):
+            self.names.update(name.split("."))
             return False
         if name in sys.modules:
             self.modules[name] = sys.modules[name]
@@ -219,6 +225,7 @@ def _imported(code: CodeType, package: str | None) -> Iterator[Any]:
     for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname != "IMPORT_NAME":
             continue
+        yield step.argval.split(".")
         if step.argval.startswith("absl"):
             yield flags.FLAGS
         elif level.argval or not is_library(step.argval):

@@ -26,7 +26,11 @@ gc.disable()
 sys.path[:] = sys.argv[4:]
 numbers = map(int, sys.argv[1:4])
 del sys.argv[1:]
+keras = ["keras.src.optimizers", "tf_keras.src.optimizers"]
+sys.modules.update(dict.fromkeys(keras))  # TensorFlow does without, and loads in half the time.
 from monitrain.sweeps.server import serve
+for name in keras:
+    del sys.modules[name]
 serve(*numbers)
 """
 
@@ -49,13 +53,17 @@ class Task:
 
 
 class LocalPool:
-    """A fork server. It starts at once, so that TensorFlow loads while the sweep is planned."""
+    """A fork server. It starts at once, so that TensorFlow loads while the sweep is planned.
+
+    On an executor's worker, `spool` and `origin` are those of the process that began the sweep.
+    """
 
     def __init__(
-        self, jobs: int, spool: IO[bytes] | None = None, paths: Sequence[str] = ()
+        self, jobs: int, spool: IO[bytes] | None = None, origin: Surroundings | None = None
     ) -> None:
         if not hasattr(os, "fork"):
             raise UsageError("Sweeps need os.fork, which this system lacks. On Windows, use WSL.")
+        paths, environment = (origin.paths, origin.environment) if origin else ([], {})
         self._jobs = jobs
         self._left: set[int] = set()
         with contextlib.ExitStack() as stack:
@@ -71,7 +79,7 @@ class LocalPool:
                     stdout=self._output,
                     stderr=self._output,
                     pass_fds=files,
-                    env=_share_of_machine(jobs) | dict(os.environ),
+                    env=_share_of_machine(jobs) | dict(os.environ) | environment,
                     start_new_session=True,  # Ctrl-C reaches only us, and we stop it in order.
                 )
             self._files = stack.pop_all()
@@ -119,9 +127,8 @@ class ExecutorPool:
         self.spool: IO[bytes] = tempfile.NamedTemporaryFile(prefix=".arrays-", dir=directory)  # noqa: SIM115
 
     def start(self, job: Job, tasks: Sequence[Task]) -> None:
-        paths = [os.path.abspath(path) for path in sys.path]
         for index, task in enumerate(tasks):
-            arguments = (job, task, self.spool.name, self._jobs, paths)
+            arguments = (job, task, self.spool.name, self._jobs)
             self._futures[self._executor.submit(_run_alone, *arguments)] = index
 
     def wait(self, secs: float) -> Ended:
@@ -141,11 +148,13 @@ class ExecutorPool:
         self.spool.close()
 
 
-def _run_alone(job: Job, task: Task, spool: str, jobs: int, paths: list[str]) -> str:
+def _run_alone(job: Job, task: Task, spool: str, jobs: int) -> str:
     """Run a trial from an executor's worker, which it can neither change nor bring down."""
     if not os.path.exists(spool):
         return f"The worker cannot see {os.path.dirname(spool)}. Put run_dir on a shared disk."
-    with open(spool, "rb") as file, contextlib.closing(LocalPool(jobs, file, paths)) as pool:
+    with contextlib.ExitStack() as stack:
+        pool = LocalPool(jobs, stack.enter_context(open(spool, "rb")), job.surroundings)
+        stack.callback(pool.close)
         pool.start(job, [task])
         while os.path.exists(spool):  # The sweep deletes it when it is stopped.
             if ended := pool.wait(0.2):

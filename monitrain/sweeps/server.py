@@ -15,6 +15,8 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+import tensorflow as tf
+
 from monitrain.sweeps import worker
 
 _POLL_SECS = 0.005
@@ -23,8 +25,6 @@ _SECS_TO_SAVE = 30.0
 
 def serve(channel: int, spool: int, parent: int) -> NoReturn:
     """Run the tasks that arrive on `channel` and answer with exit codes, while the parent lives."""
-    gc.freeze()  # A child's collector would otherwise copy every page of TensorFlow's objects.
-    gc.enable()
     connection = Connection(channel)
     lifeline = os.pipe()
     running: dict[int, int] = {}
@@ -32,6 +32,11 @@ def serve(channel: int, spool: int, parent: int) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, _: stopping.append(number))
     with contextlib.suppress(EOFError, ConnectionError):
         job, tasks, jobs = connection.recv()
+        if job.surroundings.uses_keras:  # Otherwise each trial that needs it loads it.
+            with contextlib.suppress(ImportError, AttributeError):
+                dir(tf.keras.layers)
+        gc.freeze()  # A child's collector would otherwise copy every page of TensorFlow's objects.
+        gc.enable()
         waiting = collections.deque(enumerate(tasks))
         while (waiting or running) and not stopping and os.getppid() == parent:
             if waiting and len(running) < jobs:

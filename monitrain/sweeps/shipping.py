@@ -10,7 +10,7 @@ import mmap
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import IO, Any
 
@@ -23,6 +23,7 @@ from monitrain.sweeps.fingerprint import Fingerprint, flag_value, is_library
 
 _ALIGNMENT = 64  # TensorFlow copies a fed array that is aligned to less.
 _SPOOLED_FROM = 4096  # Bytes.
+_KERAS_NAMES = {"keras", "tf_keras", "layers", "rnn_cell", "optimizers", "initializers"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,7 @@ def pack(value: Any, spool: IO[bytes], what: str) -> Parcel:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) in (np.ndarray, np.memmap):
-            if root := _mapping_of(value):
+            if (root := _mapping_of(value)) is not None:
                 mode = "r" if root.mode == "r" else "c"
                 file = (os.fspath(root.filename or ""), np.uint8, mode, root.offset, root.nbytes)
                 start = value.ctypes.data - root.ctypes.data
@@ -145,7 +146,12 @@ def switches() -> list[str]:
 class Surroundings:
     """What the user's script has set up, as the script itself is not run again."""
 
-    def __init__(self, variables: Iterable[tuple[Any, str]], spool: IO[bytes]) -> None:
+    def __init__(self, reached: Sequence[Fingerprint], spool: IO[bytes]) -> None:
+        self.paths = [os.path.abspath(path) for path in sys.path]
+        self.environment = {k: v for k, v in os.environ.items() if k == "TF_USE_LEGACY_KERAS"}
+        for each in reached:
+            self.environment |= each.environment
+        self.uses_keras = any(each.names & _KERAS_NAMES for each in reached)
         self._argv, self._switches = sys.argv, switches()
         self._flags: list[Parcel] = []
         self._variables: list[Parcel] = []
@@ -158,7 +164,7 @@ class Surroundings:
                     with contextlib.suppress(UsageError):
                         value = {flag.name: flag_value(flags.FLAGS, flag.name)}
                         self._flags.append(pack(value, spool, flag.name))
-        for owner, name in variables:
+        for owner, name in {variable for each in reached for variable in each.variables}:
             home = owner.__module__ if isinstance(owner, type) else owner.__name__
             if home in sys.modules and _importable(sys.modules[home]):
                 with contextlib.suppress(UsageError):

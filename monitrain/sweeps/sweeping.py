@@ -144,7 +144,7 @@ def _plan(
             own_config = dataclasses.replace(own_config, seed=config.seed)
         identity, family, own = identify(params | own_params, own_config, shared)
         plans.setdefault(identity, Plan(settings, own_params, own_config, identity, family))
-        if own.modules:
+        if own.modules or own.variables or any(map(callable, own_params.values())):
             reached.append(own)
     return list(plans.values()), reached
 
@@ -159,8 +159,7 @@ def _pack(
     with shipping.by_value({module for each in reached for module in each.modules.values()}):
         parcels = [shipping.pack(value, spool, what) for what, value in shared.items()]
         own = [shipping.pack(plan, spool, label(plan.settings)) for plan in plans]
-        variables = {variable for each in reached for variable in each.variables}
-        job = Job(shipping.Surroundings(variables, spool), parcels)
+        job = Job(shipping.Surroundings(reached, spool), parcels)
     for plan in plans:
         home.prepare(plan)
     pairs = zip(own, plans, strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain.config import Config
-from monitrain.errors import MonitrainError
+from monitrain.errors import CheckpointError, MonitrainError
 from monitrain.hooks import Hook
 from monitrain.hooks.watcher import MetricWatcher
 from monitrain.sweeps import directory, hparams
@@ -52,7 +52,12 @@ def _train(job: Job, task: Task, spool: int) -> Result:
     config = dataclasses.replace(plan.config, progress=False)
     if config.run_dir:
         config = dataclasses.replace(config, run_dir=task.place)
-        if task.shorter and not (task.place / "run.json").exists():
+        if directory.meddled_with(task.place):
+            raise CheckpointError(
+                f"{task.place} has been trained with other settings since the sweep began it. "
+                "Move it out of the sweep's directory, and the trial will start afresh."
+            )
+        if task.shorter and not (task.place / directory.RUN).exists():
             _carry_on(task.shorter, task.place)
         options = {name: getattr(config, name) for name in ("seed", *LIMITS)}
         given = {name: value for name, value in options.items() if value is not None}
@@ -66,7 +71,8 @@ def _train(job: Job, task: Task, spool: int) -> Result:
 
 def _carry_on(shorter: Path, place: Path) -> None:
     """Start from a copy of a shorter trial, which keeps its own result."""
-    own = shutil.ignore_patterns(".*", directory.TRIAL, directory.OUTPUT, "*" + hparams.SUFFIX)
+    records = (directory.RUN, directory.TRIAL, directory.OUTPUT)
+    own = shutil.ignore_patterns(".*", "*" + hparams.SUFFIX, *records)
     shutil.copytree(shorter, place, ignore=own, dirs_exist_ok=True)
 
 
@@ -88,11 +94,15 @@ class _Reporter(Hook):
         self._place, self._config, self._others = place, config, others
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
-        directory.amend(self._place, extendable=self._extendable())
+        self.run.defer(self._record)
         self._report()
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self._report()
+
+    def _record(self) -> None:
+        run = directory.run_settings(self._place)
+        directory.amend(self._place, extendable=self._extendable(), run=run)
 
     def _report(self) -> None:
         progress = {

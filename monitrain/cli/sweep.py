@@ -1,0 +1,147 @@
+"""`monitrain sweep`."""
+
+import contextlib
+import dataclasses
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from monitrain.cli import startup, terminal
+from monitrain.cli.call import Call
+from monitrain.cli.job import Job, open_job
+from monitrain.cli.train import fresh_directory
+from monitrain.config import Config
+from monitrain.errors import UsageError, unknown_name
+from monitrain.flags.config import FIELDS
+from monitrain.flags.functions import parameters_of
+from monitrain.flags.values import as_text
+from monitrain.measures import direction
+from monitrain.sweeps import Sweep, Trial, directory, display, sweep
+from monitrain.sweeps.grid import LIMITS
+
+_VALUE = re.compile(r"(?:\[(?:[^][]|\[[^][]*\])*\]|\([^()]*\)|[^,])+")
+_COMMANDS_OWN = ("grid", "jobs", "metric", "model", "data", "keep_best", "patience")
+
+
+def run(call: Call) -> int:
+    text = "Values to try for a parameter or an option, as in hidden=64,128. Repeatable."
+    call.flags["grid"] = flags.MultiFlag(_Axis(call), flags.ArgumentSerializer(), "grid", [], text)
+    flags.DEFINE_integer("jobs", 1, "Trials at a time.", lower_bound=1, flag_values=call.flags)
+    text = "Rank by this, not the loss. Add :min or :max to an unusual name."
+    flags.DEFINE_string("metric", None, text, call.flags)
+    job = open_job(call)
+    grid, (metric, mode) = _grid(call, job), _ranking(call.flags.metric or "")
+    with contextlib.ExitStack() as stack:
+        resume = call.command()
+        if not job.config.run_dir:
+            run_dir = stack.enter_context(fresh_directory(job, "-sweep"))
+            job.config = dataclasses.replace(job.config, run_dir=run_dir)
+            resume = call.command(f"--run_dir={run_dir}")
+        job.config = _shared_config(call, job, grid)
+        train, test = job.data()
+        hooks = list(job.hooks)
+        if job.watch.keep_best or job.watch.patience:
+            startup.load_tensorflow()
+            hooks += job.watch.hooks()
+        try:
+            trials = sweep(
+                job.build,
+                job.watch.scheduled(job.config, train),
+                grid,
+                data=train,
+                eval_data=test,
+                params=job.arguments(job.build),
+                hooks=hooks,
+                metric=metric,
+                mode=mode,
+                jobs=call.flags.jobs,
+            )
+        except KeyboardInterrupt:
+            terminal.say(f"To resume: {resume}")
+            raise
+    for trial in trials:
+        _remember(job, trial)
+    _conclude(trials, job.config, resume)
+    return 1 if trials.failed else 0
+
+
+class _Axis(flags.ArgumentParser):
+    """Reads `name=a,b`, each value as the flag of that name would. Lists go in brackets."""
+
+    def __init__(self, call: Call) -> None:
+        self._flags = call.flags
+
+    def flag_type(self) -> str:
+        return "NAME=A,B,..."
+
+    def parse(self, argument: str) -> Any:
+        name, _, listed = argument.partition("=")
+        name = name.strip().replace("-", "_")
+        if not (texts := [text.strip() for text in _VALUE.findall(listed)]):
+            raise ValueError("it takes a name and its values, as in --grid=hidden=64,128")
+        choices = {*self._flags} - {*_COMMANDS_OWN}
+        if name not in choices:
+            raise ValueError(unknown_name("setting", name, choices).removesuffix("."))
+        flag = self._flags[name]
+        values = [flag.parser.parse(text) for text in texts]
+        if flag.value is None and name not in FIELDS:
+            flag.value = values[0]  # So that a parameter with no default counts as given.
+        return name, values
+
+
+def _grid(call: Call, job: Job) -> dict[str, list[Any]]:
+    grid: dict[str, list[Any]] = {}
+    for flag, values in call.flags.grid:
+        name = flag if flag in job.parameters else flag.removeprefix("model_")
+        if name in parameters_of(job.load_data):
+            raise UsageError(f"--grid cannot vary {name}: the data is loaded once, for all trials.")
+        grid.setdefault(name, []).extend(values)
+    if not grid:
+        raise UsageError("Say what to try, as in --grid=learning_rate=0.001,0.01 --grid=seed=0,1.")
+    return grid
+
+
+def _ranking(text: str) -> tuple[str | None, str]:
+    metric, _, mode = text.partition(":")
+    try:
+        return metric or None, mode or direction(metric or "loss")
+    except UsageError:
+        raise UsageError(
+            f"Is a higher {metric!r} better or worse? Write --metric={metric}:max or :min."
+        ) from None
+
+
+def _shared_config(call: Call, job: Job, grid: dict[str, list[Any]]) -> Config:
+    changes: dict[str, Any] = {}
+    if grid.keys() & LIMITS:  # A default length must not cut short the ones asked for.
+        changes = {name: None for name in LIMITS if name not in call.given}
+    if "seed" in job.shared and "seed" not in call.given and call.flags["seed"].default is None:
+        with directory.opened(job.config.run_dir) as home:  # Not a new one on each start.
+            changes["seed"] = home.seed()
+    return dataclasses.replace(job.config, **changes)
+
+
+def _remember(job: Job, trial: Trial) -> None:
+    """Leave the trial's flags in its directory, as `train` does, but without TensorFlow."""
+    options, params = dict(job.memory.options), dict(job.memory.params)
+    options["seed"] = [str(directory.read(Path(str(trial.run_dir), directory.RUN)).get("seed"))]
+    for name, value in trial.params.items():
+        (options if name in FIELDS else params)[name] = [as_text(value)]
+    memory = dataclasses.replace(job.memory, options=options, params=params)
+    directory.write(Path(str(trial.run_dir), "command.json"), dataclasses.asdict(memory))
+
+
+def _conclude(trials: Sweep, config: Config, resume: str) -> None:
+    if not config.progress:
+        display.show(trials)
+    if len(trials.failed) < len(trials):
+        terminal.say(f"Best: {trials.ranked[0].run_dir}")
+    if trials.failed:
+        terminal.say(
+            f"{len(trials.failed)} of {len(trials)} trials failed. Each has its "
+            f"{directory.OUTPUT}, as in {trials.failed[0].run_dir}\nTo try them again: {resume}",
+            sys.stderr,
+        )
