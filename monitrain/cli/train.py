@@ -75,26 +75,21 @@ def _announcer(job: Job, where: str) -> Any:
         """Records the flags and says how to resume, once the directory is ours."""
 
         first_step: int | None = None
-        signalled = False
 
         def after_create_session(self, session: Any, coord: Any) -> None:
             if self.first_step is None:
                 self.first_step = self.run.step
                 job.memory.write(run_dir)
+                self.run.resources.callback(self._forget_if_unused)
                 terminal.say(where)
-                self.run.resources.callback(self._remind)  # After the progress bar has gone.
 
         def on_exception(self, error: BaseException) -> None:
-            self.signalled = isinstance(error, KeyboardInterrupt | SystemExit)
-            if (
-                isinstance(error, UsageError)
-                and self.first_step
-                and self.run.step == self.first_step
-            ):
-                job.earlier.write(run_dir)  # Flags that were refused are not the run's.
+            if self.first_step is not None and isinstance(error, KeyboardInterrupt | SystemExit):
+                self.run.defer(lambda: terminal.say(where))  # Once the progress bar has gone.
 
-        def _remind(self) -> None:
-            if self.signalled:
-                terminal.say(where)
+        def _forget_if_unused(self) -> None:
+            """Flags that trained no step, perhaps as they were refused, are not the run's."""
+            if self.first_step and self.run.step == self.first_step:
+                job.earlier.write(run_dir)
 
     return CommandHook()
