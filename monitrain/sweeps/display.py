@@ -58,29 +58,21 @@ class Display:
             return
         self._drawn = now
         rows = Table.grid(padding=(0, 2), expand=True)
-        for ratio in (4, 2, None, 3)[: 4 if self._console.width >= _WIDE else 3]:
+        rows.width = self._console.width - 2  # Room for a ^C, which would add a line.
+        wide = self._console.width >= _WIDE
+        for ratio in (4, 2, None, 3) if wide else (3, 2, None):
             rows.add_column(ratio=ratio, no_wrap=True, overflow="ellipsis")
         elapsed = datetime.timedelta(seconds=int(now - self._began))
-        failed = f", {self._failed} failed" if self._failed else ""
-        overall = ProgressBar(self._total, self._done)
-        cells = [f"{self._done}/{self._total} trials{failed}", overall, str(elapsed)]
-        rows.add_row(*cells, style="bold")
+        count = f"{self._done}/{self._total} trials" + f", {self._failed} failed" * bool(
+            self._failed
+        )
+        rows.add_row(count, ProgressBar(self._total, self._done), str(elapsed), style="bold")
         for settings, place in unfinished:
             if progress := directory.read(place / directory.PROGRESS):
-                step, last = progress.get("step"), progress.get("last")
-                position = (
-                    "starting" if step is None else f"{step:,}" + f"/{last or 0:,}" * bool(last)
-                )
-                metrics = "  ".join(
-                    f"{text(k)} {v}" for k, v in progress.get("metrics", {}).items()
-                )
-                cells = [
-                    Text(label(settings)),
-                    ProgressBar(last, step or 0),
-                    position,
-                    Text(metrics),
-                ]
-                rows.add_row(*cells[: len(rows.columns)])
+                name = label(settings)
+                if len(name) > self._console.width // 3:
+                    name = ", ".join(map(_short, settings.values()))
+                rows.add_row(Text(name), *_progress_cells(progress)[: 3 if wide else 2])
         self._live.update(rows, refresh=True)
 
     def ended(self, trial: Trial) -> None:
@@ -103,6 +95,14 @@ class Display:
 
     def _say(self, line: str) -> None:
         self._console.print(Text(line), soft_wrap=True)
+
+
+def _progress_cells(progress: Mapping[str, Any]) -> list[Any]:
+    if "step" not in progress:
+        return ["", "starting"]
+    step, last, metrics = progress["step"], progress["last"], progress["metrics"]
+    listed = "  ".join(f"{text(name)} {value}" for name, value in metrics.items())
+    return [ProgressBar(last, step), f"{step:,}/{last:,}" if last else f"{step:,}", Text(listed)]
 
 
 def show(trials: Sweep) -> None:

@@ -47,7 +47,7 @@ class Plan:
     def name(self) -> str:
         """Its directory's name, which is safe in a path, a shell and a pattern."""
         words = ",".join(f"{name}={text(value)}" for name, value in self.settings.items())
-        slug = re.sub(r"[^A-Za-z0-9.,=_-]+", "_", words)[:80].strip("._-")
+        slug = re.sub(r"[^A-Za-z0-9.,=_-]+", "_", words.replace("e+", "e"))[:80].strip("._-")
         return f"{slug or 'trial'}-{self.identity[:12]}"
 
     @property

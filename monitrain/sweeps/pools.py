@@ -67,7 +67,7 @@ class LocalPool:
         self._jobs = jobs
         self._left: set[int] = set()
         with contextlib.ExitStack() as stack:
-            self.spool = stack.enter_context(spool or tempfile.TemporaryFile())
+            self.spool = spool or stack.enter_context(tempfile.TemporaryFile())
             self._output = stack.enter_context(tempfile.TemporaryFile())
             self._connection, theirs = multiprocessing.Pipe()
             with theirs:

@@ -151,7 +151,10 @@ class Surroundings:
         self.environment = {k: v for k, v in os.environ.items() if k == "TF_USE_LEGACY_KERAS"}
         for each in reached:
             self.environment |= each.environment
-        self.uses_keras = any(each.names & _KERAS_NAMES for each in reached)
+        imports = [vars(module) for each in reached for module in each.modules.values()]
+        self.uses_keras = any(
+            _KERAS_NAMES & {*names} for names in [*imports, *(each.names for each in reached)]
+        )
         self._argv, self._switches = sys.argv, switches()
         self._flags: list[Parcel] = []
         self._variables: list[Parcel] = []
