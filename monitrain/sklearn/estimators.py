@@ -8,7 +8,7 @@ from typing import Any, Self
 import cloudpickle
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -45,12 +45,12 @@ class _Estimator(BaseEstimator):
             setattr(self, name, value)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return super().get_params(deep) | _for_model(vars(self))
+        return super().get_params(deep) | _for_model(self.__dict__)
 
     def set_params(self, **params: Any) -> Self:
         routed = _for_model(params)
         super().set_params(**{name: params[name] for name in params if name not in routed})
-        vars(self).update(routed)
+        self.__dict__.update(routed)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -71,7 +71,7 @@ class _Estimator(BaseEstimator):
         super().__setstate__(state | pickle.loads(state["model"]))
 
     def _begin_fit(self, X: Any, y: Any, **checks: bool) -> tuple[np.ndarray, np.ndarray]:
-        vars(self).pop("_network", None)  # A failed fit must not pair it with new classes.
+        self.__dict__.pop("_network", None)  # A failed fit must not pair it with new classes.
         return validate_data(self, X, y, allow_nd=True, **checks)
 
     def _train(
@@ -81,16 +81,16 @@ class _Estimator(BaseEstimator):
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         config = Config(epochs=self.epochs, batch_size=self.batch_size, seed=seed, progress=False)
-        params = {k.removeprefix(_PREFIX): v for k, v in _for_model(vars(self)).items()}
+        params = {k.removeprefix(_PREFIX): v for k, v in _for_model(self.__dict__).items()}
         model, y = build(default if self.model is None else self.model, params, config.seed, X, y)
         hook = NetworkHook()
         self.history_ = Trainer(model, config, hooks=[hook]).train({"x": X, "y": y}).history
-        self._network = hook.network
+        self._network, self._rows_at_once = hook.network, config.batch_size
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         X = validate_data(self, X, allow_nd=True, reset=False)
-        return self._network.predict(X, self.batch_size)
+        return self._network.predict(X, self._rows_at_once)
 
 
 class Classifier(ClassifierMixin, _Estimator):
@@ -142,7 +142,8 @@ class Regressor(RegressorMixin, _Estimator):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = self._begin_fit(X, y, multi_output=True, y_numeric=True)
+        X, y = self._begin_fit(X, y, multi_output=True)
+        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         self._target_shape = y.shape[1:]
         self._train(build_regressor, regression_mlp, X, y)
         return self

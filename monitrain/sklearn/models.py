@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import graphs
 from monitrain.builtin.models import mlp_body, placeholders
@@ -15,8 +16,6 @@ from monitrain.errors import UsageError
 from monitrain.model import Model
 from monitrain.model.building import build_model
 from monitrain.model.keras import KerasBuild
-
-v1 = tf.compat.v1
 
 
 def regression_mlp(
@@ -45,14 +44,11 @@ def build_classifier(
 ) -> tuple[Model, np.ndarray]:
     """A model that outputs probabilities, and `labels` (0, 1, ...) laid out as it takes them."""
     classes = int(labels.max()) + 1
-    model, loss = _build(function, params, seed, x, {"num_classes": classes}, _crossentropy)
+    model, loss = _build(function, params, seed, x, {"num_classes": classes}, _sparse_crossentropy)
     outputs = dict(model.outputs)
     if loss is not None and len(outputs) == 1:
-        options = (
-            loss.get_config() if hasattr(loss, "get_config") else getattr(loss, "__dict__", {})
-        )
-        kind = "logits" if options.get("from_logits") else "probabilities"
-        outputs = {kind: outputs.popitem()[1]}
+        _, output = outputs.popitem()
+        outputs = {"logits" if _are_logits(output, loss) else "probabilities": output}
     name = _output_name(outputs, "probabilities", "logits")
     with model.graph.as_default():
         scores = _as_table(outputs[name], name, {classes, 1} if classes == 2 else {classes})
@@ -76,7 +72,7 @@ def build_regressor(
 ) -> tuple[Model, np.ndarray]:
     """A model that outputs a column for each target, and `y` laid out as it takes them."""
     width = y[0].size
-    model, _ = _build(function, params, seed, x, {"num_outputs": width}, lambda network: "mse")
+    model, _ = _build(function, params, seed, x, {"num_outputs": width}, "mse")
     outputs = model.outputs
     name = next(iter(outputs)) if len(outputs) == 1 else _output_name(outputs, "predictions")
     with model.graph.as_default():
@@ -90,7 +86,7 @@ def _build(
     seed: int,
     x: np.ndarray,
     facts: Mapping[str, Any],
-    default_loss: Callable[[Any], Any],
+    default_loss: Any,
 ) -> tuple[Model, Any]:
     """The model, and its Keras loss if it has one."""
     if not callable(function) or (hasattr(function, "weights") and not isinstance(function, type)):
@@ -108,7 +104,7 @@ def _build(
             network = made
             made = Model.from_keras(
                 lambda: network,
-                loss=getattr(network, "loss", None) or default_loss(network),
+                loss=getattr(network, "loss", None) or default_loss,
                 optimizer=getattr(network, "optimizer", None) or "adam",
             )
         if isinstance(made, KerasBuild):
@@ -129,20 +125,25 @@ def _build(
     return dataclasses.replace(model, inputs={"x": features, "y": target}), loss
 
 
-def _crossentropy(network: Any) -> Any:
+def _sparse_crossentropy(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     """The loss of a Keras classifier that is not compiled."""
-    import keras
+    from keras import losses
 
-    last = network.layers[-1] if network.layers else None
-    from_logits = getattr(last, "activation", None) is keras.activations.linear
+    from_logits = _are_logits(scores, _sparse_crossentropy)
+    if scores.shape[-1] == 1:
+        return losses.binary_crossentropy(labels, scores, from_logits)
+    return losses.sparse_categorical_crossentropy(labels, scores, from_logits)
 
-    def sparse_crossentropy(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        if scores.shape[-1] == 1:
-            return keras.losses.binary_crossentropy(labels, scores, from_logits)
-        return keras.losses.sparse_categorical_crossentropy(labels, scores, from_logits)
 
-    vars(sparse_crossentropy)["from_logits"] = from_logits
-    return sparse_crossentropy
+def _are_logits(scores: tf.Tensor, loss: Any) -> bool:
+    """As Keras reads them in training, where a softmax or sigmoid overrules `from_logits`."""
+    op = scores.op
+    while op.type == "Identity":
+        op = op.inputs[0].op
+    if op.type in ("Softmax", "Sigmoid"):
+        return False
+    options = loss.get_config() if hasattr(loss, "get_config") else {}
+    return loss is _sparse_crossentropy or bool(options.get("from_logits"))
 
 
 def _output_name(outputs: Mapping[str, Any], *wanted: str) -> str:
@@ -171,6 +172,8 @@ def _as_table(output: tf.Tensor, name: str, widths: set[int]) -> tf.Tensor:
 def _with_output(model: Model, output: tf.Tensor) -> Model:
     """Refuse before training what could not be kept after it."""
     ops = graphs.upstream([output], [model.inputs["x"]])
+    if ops.keys().isdisjoint(model.inputs["x"].consumers()):
+        raise UsageError(f"The model's output does not depend on {model.inputs['x'].name}.")
     for op in ops:
         if "PyFunc" in op.type or op is model.inputs["y"].op:
             raise UsageError(

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain.engine.runner import Runner
 from monitrain.feeds import FeedChecker, Request
 from monitrain.hooks import Hook
 from monitrain.hooks.evaluation import eval_feeds
 from monitrain.trainer.export_graph import ServingGraph
-
-v1 = tf.compat.v1
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

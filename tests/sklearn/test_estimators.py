@@ -150,12 +150,14 @@ def test_layouts_of_a_build_function_give_one_result(params):
     assert list(actual.argmax(axis=1)) == list(Y)
 
 
+@pytest.mark.filterwarnings("ignore:.*produced by a Softmax")
 def test_layouts_of_a_keras_model_give_one_result():
     logits_loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     made = mt.Model.from_keras(dense, loss=logits_loss, optimizer=keras.optimizers.Adam(0.1))
     estimators = [
         Classifier(made),
         Classifier(dense, model__loss=logits_loss),
+        Classifier(dense, model__loss=logits_loss, model__activation="softmax"),
         Classifier(dense, model__loss="categorical_crossentropy", model__activation="softmax"),
     ]
     first, *others = (each.set_params(**QUICK).fit(X, Y).predict_proba(X) for each in estimators)
@@ -173,6 +175,21 @@ def test_an_uncompiled_keras_model_may_end_in_logits_or_probabilities(units, act
     np.testing.assert_allclose(estimator.predict_proba(X), from_logits, atol=1e-5)
     loss = -np.log(from_logits[np.arange(len(y)), y.astype(int)]).mean()
     assert estimator.history_["train/loss"][-1][1] == pytest.approx(loss, rel=0.3)
+
+
+def test_a_softmax_is_found_wherever_it_is_written():
+    class Network(keras.Model):
+        def __init__(self, end):
+            super().__init__()
+            self.inner, self.end = dense([3]), end
+
+        def call(self, x):
+            return self.end(self.inner(x))
+
+    ends = (tf.identity, keras.ops.softmax, tf.nn.softmax)
+    first, *others = (Classifier(Network, model__end=end, **QUICK).fit(X, Y) for end in ends)
+    for other in others:
+        np.testing.assert_allclose(other.predict_proba(X), first.predict_proba(X), atol=1e-5)
 
 
 def test_a_keras_model_of_sequences_with_state_and_dropout():
@@ -218,9 +235,9 @@ def test_a_hooks_evaluation_feeds_hold_in_prediction():
     np.testing.assert_allclose(predicted, X[:, 0] + 7, rtol=1e-6)
 
 
-def calls_python(input_shape, num_classes):
+def ending(input_shape, num_classes, end):
     model = linear(input_shape, num_classes)
-    logits = tf.numpy_function(np.copy, [model.outputs["logits"]], tf.float32)
+    logits = end(model.outputs["logits"])
     return mt.Model(inputs=model.inputs, train_op=model.train_op, outputs={"logits": logits})
 
 
@@ -229,7 +246,8 @@ def calls_python(input_shape, num_classes):
     [
         ({"model": linear, "model__output": "scores"}, "named 'probabilities' or 'logits'"),
         ({"model": dense, "model__units": 5}, r"is float32\[\?, 5\], but y needs 3"),
-        ({"model": calls_python}, "PyFunc"),
+        ({"model": ending, "model__end": lambda z: tf.py_func(np.copy, [z], z.dtype)}, "PyFunc"),
+        ({"model": ending, "model__end": lambda z: tf.ones([1, 3])}, "does not depend"),
         ({"model": "mlp"}, "not a str"),
         ({"model": keras.Sequential()}, r"not model=build\(\)"),
         ({"epochs": 1.5}, "epochs=1.5"),
