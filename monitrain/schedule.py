@@ -6,6 +6,9 @@ import time
 
 from monitrain.errors import UsageError
 
+NEVER = 2**62
+"""As `every_steps`: no regular steps, where None would mean every run."""
+
 
 class Schedule:
     """Steps fall on multiples of `every_steps`, so a resumed run keeps the same rhythm."""

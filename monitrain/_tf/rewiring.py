@@ -155,7 +155,9 @@ def close_function(graph: tf.Graph, body: Any, without: Collection[tf.Operation]
     for function in body._functions.values():
         graph._add_function(function)
     with graph.as_default():
-        tf.import_graph_def(tf.compat.v1.GraphDef(library={"function": [definition]}), name="")
+        # With no versions, the import would drop the whole graph to version 0.
+        versions, library = graph.graph_def_versions, {"function": [definition]}
+        tf.import_graph_def(tf.compat.v1.GraphDef(versions=versions, library=library), name="")
     return definition.signature.name
 
 

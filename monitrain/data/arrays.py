@@ -157,6 +157,8 @@ class ArraySource(Source):
         """This worker's row numbers, as `[batches, examples]`."""
         start, stop, seed = run.offset, run.offset + run.batches * run.size, self._seed
         rows = np.arange(start, stop) if seed is None else self._order(seed, run.epoch)[start:stop]
+        if self._plan.workers == 1:
+            return rows.reshape(run.batches, run.size)
         share, spare = divmod(run.size, self._plan.workers)
         worker = self._plan.worker
         first = worker * share + min(worker, spare)

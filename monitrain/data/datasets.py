@@ -34,6 +34,7 @@ class DatasetSource(StreamSource):
             )
         self._reader = open_reader(dataset, plan.role)
         length = self._reader.cardinality()
+        self.endless = length == tf.data.INFINITE_CARDINALITY
         super().__init__(plan, length if length >= 0 else None)
 
     @property

@@ -55,11 +55,13 @@ class Source(abc.ABC):
     Attributes:
         consumed: How many batches were consumed, before a resume included.
         rewindable: Whether the data can be read more than once.
+        endless: Whether one pass is known never to end.
         arrays: The whole columns, if the data is arrays.
     """
 
     kind: str
     rewindable = True
+    endless = False
     arrays: Mapping[Any, Any] | None = None
 
     def __init__(self, plan: Plan) -> None:

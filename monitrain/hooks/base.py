@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain.hooks.core.member import Driven
+from monitrain.hooks.core.member import Driven, at_step, unadapted
 from monitrain.hooks.core.stock import LoneHookAdapter
 from monitrain.hooks.core.view import RunView
 from monitrain.schedule import Schedule
@@ -20,16 +20,16 @@ def _adapted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(hook: "Hook", *args: Any, **kwargs: Any) -> Any:
         state = hook.__dict__
-        if name == "begin" and "_joining" not in state:
-            state["_adapter"] = LoneHookAdapter([hook])
-        adapter = state.pop("_adapter", None)  # Absent while the adapter calls back.
+        if name == "begin" and "_mt_joining" not in state:
+            state["_mt_adapter"] = LoneHookAdapter([hook])
+        adapter = state.pop("_mt_adapter", None)  # Absent while the adapter calls back.
         if adapter is None:
             return method(hook, *args, **kwargs)
         try:
             return getattr(adapter, name)(*args, **kwargs)
         finally:
             if name != "end":
-                state["_adapter"] = adapter
+                state["_mt_adapter"] = adapter
 
     return call
 
@@ -80,9 +80,9 @@ class Hook(Driven):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls._written = {name: vars(cls)[name] for name in _PROTOCOL if name in vars(cls)}
+        cls._mt_written = {name: vars(cls)[name] for name in _PROTOCOL if name in vars(cls)}
         for name in _PROTOCOL:
-            setattr(cls, name, _adapted(name, _unadapted(cls, name)))
+            setattr(cls, name, _adapted(name, unadapted(cls, name)))
 
     def begin(self) -> None:
         """Called once, while ops can still be added to the graph."""
@@ -92,7 +92,7 @@ class Hook(Driven):
 
     def before_run(self, run_context: Any) -> Any:
         """Called before each scheduled step; returns a `SessionRunArgs` or None."""
-        return tf.compat.v1.train.SessionRunArgs(self.fetches, self.feed_dict(self.run.step))
+        return tf.compat.v1.train.SessionRunArgs(self.fetches, at_step(self.feeds, self.run.step))
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         """Called after each scheduled step, with what was fetched in `run_values.results`."""
@@ -110,20 +110,7 @@ class Hook(Driven):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Called with a checkpoint's `state_dict`, before `after_create_session`."""
 
-    def feed_dict(self, step: int) -> Mapping[Any, Any] | None:
-        """The declared feeds for the run that starts with `step` steps completed."""
-        return self.feeds and at_step(self.feeds, step)
-
-    def overrides(self, name: str) -> bool:
-        return name in self.__dict__ or _unadapted(type(self), name) is not getattr(Hook, name)
-
-
-def _unadapted(cls: type, name: str) -> Callable[..., Any]:
-    """The method that `cls` would have if `__init_subclass__` had wrapped nothing."""
-    written = (vars(base).get("_written", vars(base)) for base in cls.__mro__)
-    return next(methods[name] for methods in written if name in methods)
-
-
-def at_step(feeds: Mapping[Any, Any], step: int) -> dict[Any, Any]:
-    """Feeds with each function replaced by its value at `step`."""
-    return {key: value(step) if callable(value) else value for key, value in feeds.items()}
+    def also_run_at(self, step: int) -> None:
+        """Add one step to the schedule. Call it in `after_create_session` or later."""
+        if self._mt_schedule:
+            self._mt_schedule.also_at(step)

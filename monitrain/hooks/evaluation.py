@@ -15,11 +15,12 @@ from monitrain.data import Source, open_source
 from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
-from monitrain.hooks.base import Hook, at_step
-from monitrain.hooks.core.evaluator import Evaluator, Feeds, batches_of
+from monitrain.hooks.base import Hook
+from monitrain.hooks.core.evaluator import Evaluator, Feeds, batches_of, require_an_end
+from monitrain.hooks.core.member import at_step
 from monitrain.hooks.core.view import RunView
 from monitrain.measures import measures
-from monitrain.schedule import Schedule
+from monitrain.schedule import NEVER
 
 
 class EvalHook(Hook):
@@ -52,7 +53,8 @@ class EvalHook(Hook):
         name: str = "eval",
         max_batches: int | None = None,
     ) -> None:
-        super().__init__(every_steps=every_steps, every_secs=every_secs)
+        steps = NEVER if every_steps is None else every_steps
+        super().__init__(every_steps=steps, every_secs=every_secs)
         if data is None:
             raise UsageError(
                 f"{type(self).__name__} needs data=, such as {{x: images, y: labels}}."
@@ -74,19 +76,17 @@ class EvalHook(Hook):
     def history(self) -> list[tuple[int, Any]]:
         return list(self._results.items())
 
-    def make_schedule(self) -> Schedule:
-        return Schedule(self.every_steps, self.every_secs)
-
     def begin(self) -> None:
         model = self.run.model
         metrics = self._metrics or (measures(model.loss, model.metrics) if model else {})
-        self.logs = [f"{self.name}/{metric}" for metric in metrics]
+        self.logged_names = [f"{self.name}/{metric}" for metric in metrics]
         self._results = {}
         self._evaluated: int | None = None
         self._checker = FeedChecker(v1.get_default_graph(), can_skip_hooks=False)
         self._inputs = model.inputs if model else None
         self._needed = self._checker.flatten(list(metrics.values()))
         with self._open() as source:
+            require_an_end(source, self._max_batches)
             self._samples = samples(source, self._inputs, self._batch_size)
         if not self._samples:
             raise UsageError("The evaluation data is empty.")
@@ -202,7 +202,7 @@ def eval_feeds(run: RunView, batch: int) -> dict[Any, Any]:
     if run.model and run.model.training is not None:
         feeds[run.model.training] = False
     for hook in run.find(Hook):
-        feeds |= at_step(hook.eval_feeds or {}, run.step)
+        feeds |= at_step(hook.eval_feeds, run.step)
     return feeds
 
 

@@ -24,9 +24,4 @@ class FeedHook(Hook):
         default: bool = False,
         eval_feeds: Mapping[Any, Any] | None = None,
     ) -> None:
-        super().__init__(feeds=feeds, eval_feeds=eval_feeds)
-        self.default = default
-
-    def feed_dict(self, step: int) -> Mapping[Any, Any] | None:
-        feeds = super().feed_dict(step)
-        return Defaults(feeds) if feeds and self.default else feeds
+        super().__init__(feeds=Defaults(feeds) if default else feeds, eval_feeds=eval_feeds)

@@ -13,7 +13,7 @@ from monitrain.hooks.watcher import MetricWatcher
 class LearningRateHook(Hook):
     """Feeds `tensor` with `schedule(steps completed)`, and logs it as "learning_rate"."""
 
-    logs = ("learning_rate",)
+    logged_names = ("learning_rate",)
 
     def __init__(self, tensor: Any, schedule: Callable[[int], float]) -> None:
         super().__init__(feeds={tensor: schedule})
@@ -35,7 +35,7 @@ class ReduceOnPlateauHook(MetricWatcher):
         rate: The current rate, also logged as "learning_rate".
     """
 
-    logs = ("learning_rate",)
+    logged_names = ("learning_rate",)
 
     def __init__(
         self,

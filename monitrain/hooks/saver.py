@@ -13,7 +13,7 @@ from monitrain.checkpoints import Checkpoint, Checkpointer, list_checkpoints
 from monitrain.errors import DivergedError, UsageError
 from monitrain.hooks.base import Hook
 from monitrain.hooks.core.step import find_global_step
-from monitrain.schedule import Schedule
+from monitrain.schedule import NEVER
 
 logger = logging.getLogger("monitrain")
 
@@ -40,7 +40,9 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
     ) -> None:
         if saver is not None and scaffold is not None:
             raise UsageError("CheckpointSaverHook takes a saver or a scaffold, not both.")
-        super().__init__(every_steps=save_steps, every_secs=save_secs)
+        super().__init__(
+            every_steps=NEVER if save_steps is None else save_steps, every_secs=save_secs
+        )
         self.directory = os.fspath(checkpoint_dir)
         self._saver, self._scaffold = saver, scaffold
         self._basename = checkpoint_basename
@@ -56,9 +58,6 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
         self._pins: set[str] = set()
         for listener in self._listeners:
             listener.begin()
-
-    def make_schedule(self) -> Schedule:
-        return Schedule(self.every_steps, self.every_secs)
 
     def open(self, graph: tf.Graph) -> Checkpointer:
         """Become the directory's writer, once the graph has all its variables."""
@@ -101,12 +100,14 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
         self.run.defer(self._finish)
 
     def on_exception(self, error: BaseException) -> None:
-        self.run.deferred.pop(self._save_on_schedule, None)
+        self.run.deferred.pop(self._save_on_schedule, False)
         if isinstance(error, DivergedError | v1.train.NanLossDuringTrainingError):
+            return
+        if not self._checkpointer or not self._saved:  # It failed while starting.
             return
         if self.run.torn:
             logger.warning("The last step broke off midway, so it is not saved.")
-        elif self._checkpointer and self._saved:
+        else:
             self.run.defer(self._save)
 
     def request(self, *, pin: str | None = None) -> None:
@@ -131,27 +132,32 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
             listener.end(self.run.session, self.run.step)
 
     def _save(self, wait: bool = True) -> None:
-        run, checkpointer = self.run, self.open(self.run.session.graph)
-        if self._pins or self._saved != (run.step, run.revision):
-            for listener in self._listeners:
-                listener.before_save(run.session, run.step)
-            for writer in run.writers:  # So that no curve has a gap before a checkpoint.
-                writer.flush()
-            try:
-                checkpointer.save(run.session, run.step, run.state_dict(), pin=self._pins)
-            except DivergedError as error:
-                if "NanTensorHook" not in (run.stop_reason or ""):
-                    raise
-                logger.warning("%s", error)  # The user asked for a quiet stop on NaN.
-                self._saved = (run.step, run.revision)
-                return
-            self._saved, self._pins = (run.step, run.revision), set()
-            for listener in self._listeners:
+        with self.run.saving:
+            checkpointer = self.open(self.run.session.graph)
+            if self._pins or self._saved != (self.run.step, self.run.revision):
+                self._write(checkpointer)
+            if wait:
                 checkpointer.wait()
-                if listener.after_save(run.session, run.step):
-                    run.request_stop(f"requested by {type(listener).__name__}")
-        if wait:
+
+    def _write(self, checkpointer: Checkpointer) -> None:
+        run = self.run
+        for listener in self._listeners:
+            listener.before_save(run.session, run.step)
+        for writer in run.writers:  # So that no curve has a gap before a checkpoint.
+            writer.flush()
+        try:
+            checkpointer.save(run.session, run.step, run.state_dict(), pin=self._pins)
+        except DivergedError as error:
+            if "NanTensorHook" not in (run.stop_reason or ""):
+                raise
+            logger.warning("%s", error)  # The user asked for a quiet stop on NaN.
+            self._saved = (run.step, run.revision)
+            return
+        self._saved, self._pins = (run.step, run.revision), set()
+        for listener in self._listeners:
             checkpointer.wait()
+            if listener.after_save(run.session, run.step):
+                run.request_stop(f"requested by {type(listener).__name__}")
 
     def _release(self) -> None:
         checkpointer, self._checkpointer = self._checkpointer, None

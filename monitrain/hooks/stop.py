@@ -7,11 +7,13 @@ from tensorflow.compat import v1
 from monitrain.errors import UsageError
 from monitrain.hooks.base import Hook
 from monitrain.hooks.core.step import find_global_step
-from monitrain.schedule import Schedule
+from monitrain.schedule import NEVER
 
 
 class StopAtStepHook(Hook, v1.train.StopAtStepHook):
     """Stops at `last_step`, or `num_steps` after the start. A finished job takes no step."""
+
+    every_steps = NEVER
 
     def __init__(self, num_steps: int | None = None, last_step: int | None = None) -> None:
         if (num_steps is None) == (last_step is None):
@@ -25,13 +27,10 @@ class StopAtStepHook(Hook, v1.train.StopAtStepHook):
         if self.num_steps is not None:
             self.last_step = None
 
-    def make_schedule(self) -> Schedule:
-        return Schedule()
-
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         if self.last_step is None:
             self.last_step = self.run.step + (self.num_steps or 0)
-        self.schedule.also_at(self.last_step)
+        self.also_run_at(self.last_step)
         if self.run.step >= self.last_step:
             self.run.request_stop("last_step")
 

@@ -10,6 +10,7 @@ from tensorflow.compat import v1
 from monitrain._tf.hooks import cached_writers
 from monitrain.hooks.base import Hook
 from monitrain.hooks.core.view import RunView
+from monitrain.schedule import NEVER
 
 _LARGEST_CONSTANT_SHOWN = 1024  # Bytes. The graph view needs a constant's shape, not its value.
 
@@ -92,7 +93,7 @@ class BoardHook(Hook):
     """
 
     def __init__(self, directory: str, curves: Mapping[str, str], every_steps: int | None) -> None:
-        super().__init__(every_steps=every_steps or 2**62)
+        super().__init__(every_steps=every_steps or NEVER)
         self._directory, self._curves = directory, curves
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:

@@ -8,6 +8,7 @@ from tensorflow.compat import v1
 
 from monitrain.feeds import FeedChecker, Request
 from monitrain.hooks.core.group import labels
+from monitrain.hooks.core.step import add_step_reads
 from monitrain.hooks.core.stock import StockAdapter
 
 
@@ -33,6 +34,10 @@ class FeedValidatorHook(StockAdapter):
         super().__init__(list(flatten(hooks)))
         self.check_feeds = check_feeds
         self.feed_rules = [*feed_rules, *rules_of(hooks)]
+
+    def begin(self) -> None:
+        super().begin()
+        add_step_reads(v1.get_default_graph())
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         super().after_create_session(session, coord)

@@ -43,7 +43,6 @@ class MetricWatcher(Hook):
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
         self.run.metrics.subscribe(self._observe)
-        self.run.defer(self._check_name)
 
     def end(self, session: tf.compat.v1.Session) -> None:
         if self.run.metrics.history:
@@ -65,19 +64,21 @@ class MetricWatcher(Hook):
 
     def _name(self) -> str:
         for evaluation in self.run.find(EvalHook):
-            if (name := f"{evaluation.name}/{self.metric}") in evaluation.logs:
+            if (name := f"{evaluation.name}/{self.metric}") in evaluation.logged_names:
                 return name
         training = f"train/{self.metric}"
         return training if training in self._announced() else self.metric
 
     def _announced(self) -> list[str]:
-        return [name for hook in self.run.hooks.values() for name in getattr(hook, "logs", ())]
+        return [
+            name for hook in self.run.hooks.values() for name in getattr(hook, "logged_names", ())
+        ]
 
-    def _check_name(self) -> None:
+    def check_name(self) -> None:
         """Catch a misspelt name at the start, where no hook of the user's might log it later."""
         hooks = self.run.hooks.values()
         ours = all(type(hook).__module__.startswith("monitrain.") for hook in hooks)
-        if ours and self.run.model:
+        if ours:
             self._require(self._announced())
 
     def _require(self, names: Any) -> None:

@@ -15,6 +15,7 @@ from monitrain.diagnostics.numerics import NumericsWatch
 from monitrain.feeds import CALLER, FeedChecker, Prepared, Request
 from monitrain.hooks.core.executor import Executor
 from monitrain.hooks.core.group import HookGroup, Turn
+from monitrain.hooks.core.step import add_step_reads
 from monitrain.hooks.core.stock import PREEMPTIONS
 from monitrain.hooks.core.view import RunView
 from monitrain.hooks.saver import CheckpointSaverHook
@@ -70,8 +71,9 @@ class Session(v1.train.MonitoredSession):
         try:
             lifecycle = _Lifecycle(self._begin, self._start)
             super().__init__(creator, [lifecycle], stop_grace_period_secs)
-        except BaseException:
+        except BaseException as error:
             if self._coord:
+                self._group.on_exception(error)
                 self._coord.request_stop()
                 run.session.close()
             if was_open:
@@ -159,6 +161,8 @@ class Session(v1.train.MonitoredSession):
     def _begin(self) -> None:
         known = set(cached_writers())
         self._group.begin()
+        if self._run.model is None:  # The Trainer fetches the new step itself.
+            add_step_reads(self._graph)
         for directory in cached_writers().keys() - known:  # Stock hooks never close theirs.
             self._run.resources.callback(close_writer, directory)
 

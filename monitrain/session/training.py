@@ -64,7 +64,7 @@ class MonitoredTrainingSession(Session):
             if steps or secs:
                 added.append(SummarySaverHook(events, scaffold, steps, secs))
                 cause = "summary_dir" if summary_dir else "checkpoint_dir"
-                added[-1].label = f"SummarySaverHook (added because {cause} is set)"
+                added[-1].name_in_errors = f"SummarySaverHook (added because {cause} is set)"
         if is_chief and directory and saves and canonical(directory) not in savers_in(first + last):
             added.append(
                 CheckpointSaverHook(

@@ -11,7 +11,7 @@ from monitrain.hooks.core.metric_set import MetricSet
 from monitrain.hooks.evaluation import required_inputs
 from monitrain.hooks.summaries import open_writer
 from monitrain.measures import measures
-from monitrain.schedule import Schedule
+from monitrain.schedule import NEVER
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
 
@@ -19,14 +19,11 @@ from monitrain.trainer.supply import Supply
 class TrainMetricsHook(Hook):
     """Logs the loss and metrics of the batch, on schedule and at the last step."""
 
-    label = "the training metrics"
+    name_in_errors = "the training metrics"
 
     def __init__(self, program: Program, supply: Supply, every_steps: int | None) -> None:
-        super().__init__(every_steps=every_steps)
+        super().__init__(every_steps=every_steps or NEVER)
         self._program, self._supply = program, supply
-
-    def make_schedule(self) -> Schedule:
-        return Schedule(self.every_steps)
 
     def begin(self) -> None:
         model, checker, source = self._program.model, self._program.checker, self._supply.source
@@ -38,12 +35,12 @@ class TrainMetricsHook(Hook):
         metrics = {name: m for name, m in model.step_metrics.items() if has_its_inputs(m)}
         self._metrics = MetricSet(measures(model.step_loss, metrics), checker)
         self.fetches = self._metrics.fetches
-        self.logs = [f"train/{name}" for name in self.fetches]
+        self.logged_names = [f"train/{name}" for name in self.fetches]
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._runner = Runner(session)
         if (final := self._supply.final_step) is not None:
-            self.schedule.also_at(final)
+            self.also_run_at(final)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         streamed = self._metrics.read(self._runner)
@@ -55,7 +52,7 @@ class TrainMetricsHook(Hook):
 class GraphSummariesHook(Hook):
     """Writes the summaries that the graph itself defines."""
 
-    label = "the graph's summaries (written because run_dir is set)"
+    name_in_errors = "the graph's summaries (written because run_dir is set)"
 
     def __init__(self, directory: str, every_steps: int) -> None:
         super().__init__(every_steps=every_steps)

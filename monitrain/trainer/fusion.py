@@ -20,7 +20,7 @@ from monitrain.engine.plan import Plan, choose_plan
 from monitrain.engine.runner import Runner
 from monitrain.errors import FeedError
 from monitrain.feeds import Prepared, Request
-from monitrain.hooks.core.member import Member
+from monitrain.hooks.core.member import Member, at_step
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
 
@@ -171,7 +171,9 @@ class Fusion:
         per_step, nothing = len(self._runs), Request("", [], None)
         wanted = len(buffers) - (self._program.key is not None)
         for index in range(steps):
-            requests = [m.request(None, m.hook.feed_dict(first + index)) for m in self._feeders]
+            requests = [
+                m.request(None, at_step(m.hook.feeds, first + index)) for m in self._feeders
+            ]
             try:
                 prepared = self._program.checker.prepare([nothing, *requests], None)
             except FeedError:

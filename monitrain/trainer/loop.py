@@ -101,7 +101,8 @@ class TrainingSession(Session):
         if not self._planned:
             self._plan(turn)
         fusion, signature = self._fusion, last.signature
-        own = [signature.fetches.index(fetch) for fetch in program.runs[-1]]
+        places = list(map(id, signature.fetches))  # Comparing tensors is slow.
+        own = [places.index(id(fetch)) for fetch in program.runs[-1]]
         flat = fusion.watched_step(run.step, last) if fusion and turn.options is None else None
         if fusion and flat is not None:
             self._run_loop(fusion.loop_at(run.step), 1)
@@ -117,6 +118,8 @@ class TrainingSession(Session):
 
     def _prepare(self, requests: Sequence[Request], step: int) -> list[Prepared]:
         """Check all of a step's runs before any starts. Hooks feed each, but fetch in the last."""
+        if not self._earlier_feeds:
+            return [self._checker.prepare(requests, step)]
         earlier = [
             [Request(self._caller, fetches, feeds), *map(preflight.feeds_only, requests[1:])]
             for fetches, feeds in zip(self._program.runs, self._earlier_feeds, strict=False)

@@ -16,6 +16,7 @@ from monitrain.hooks import EvalHook, Hook
 from monitrain.hooks.core.group import HookGroup, Turn
 from monitrain.hooks.core.member import Defaults, Member
 from monitrain.hooks.evaluation import samples
+from monitrain.hooks.watcher import MetricWatcher
 from monitrain.trainer.fusion import obstacle, plan_for, shapes_of
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
@@ -73,6 +74,11 @@ def inspect(
     for hook in group.run.find(EvalHook):
         if isinstance(found := hook.problems(), StepRefused):
             problems.append(refusal(_HEADLINE, list(map(_with_eval_fix, found.problems))))
+    for watcher in group.run.find(MetricWatcher):
+        try:
+            watcher.check_name()
+        except UsageError as error:
+            problems.append(error)
     if problems:
         raise _combined(problems)
     return doubts
@@ -119,7 +125,7 @@ def _declared(program: Program, members: Sequence[Member]) -> list[Request]:
     for member in members:
         if isinstance(hook := member.hook, Hook) and (hook.feeds or hook.fetches is not None):
             # Scheduled hooks may never meet on one step, so their feeds are no certain conflict.
-            feeds = Defaults() if member.schedule or getattr(hook, "default", False) else {}
+            feeds = Defaults() if member.schedule or type(hook.feeds) is Defaults else {}
             for key, value in (hook.feeds or {}).items():
                 if callable(value):
                     feeds.update({part: _zeros(part) for part in program.checker.resolve(key)})

@@ -242,3 +242,10 @@ def test_a_defun_is_keyed_and_its_gradient_owned_up_to():
     keyed = key_random_ops([values, *tf.gradients(values, x)])
     np.testing.assert_array_equal(*(run(values, {keyed.key: [1, 2]}) for _ in range(2)))
     assert ["SymbolicGradient" in note for note in keyed.inexact] == [True]
+
+
+def test_keying_inside_a_function_keeps_the_graphs_version(graph):
+    before = graph.graph_def_versions.producer
+    key_random_ops([tf.function(lambda: tf.random.uniform([]), autograph=False)()])
+    assert graph.graph_def_versions.producer == before
+    assert tf.compat.v1.placeholder(tf.float32, []).shape == []

@@ -144,3 +144,13 @@ def test_a_bad_interval_is_refused_where_it_is_given(every_steps):
 def test_a_hook_class_in_place_of_an_instance_is_named(graph):
     with pytest.raises(mt.UsageError, match=r"instances.*Sees"):
         mt.MonitoredTrainingSession(hooks=[Sees])
+
+
+def test_a_subclass_may_use_the_attribute_names_that_come_naturally(graph, host):
+    net = counter()
+    names = ("schedule", "label", "feed_dict", "logs", "name", "_schedule", "default", "step")
+    hook = Sees(every_steps=2)
+    vars(hook).update(dict.fromkeys(names, net.x))
+    train(host, [hook], net, 4)
+    assert hook.steps == [2, 4]
+    assert all(getattr(hook, name) is net.x for name in names)

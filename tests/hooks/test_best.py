@@ -51,8 +51,9 @@ def test_best_and_patience_survive_a_resume(tmp_path):
 
 def test_a_misspelt_metric_is_refused_at_step_0():
     run = trainer(None, [mt.hooks.EarlyStoppingHook("losss")])
-    with pytest.raises(mt.UsageError, match="Did you mean 'loss'"):
-        run.train(ONES, ONES)
+    for call in (run.check, run.train):
+        with pytest.raises(mt.UsageError, match="Did you mean 'loss'"):
+            call(ONES, ONES)
     assert run.variables()["w"] == 0
 
 

@@ -130,3 +130,10 @@ def test_check_writes_nothing_and_takes_no_batch_from_a_generator(tmp_path):
     assert "not be exact" in str(trainer.check(generator, evaluation))
     assert not list(tmp_path.iterdir())
     assert trainer.train(generator, evaluation).step == 5
+
+
+def test_an_evaluation_that_would_never_end_is_refused():
+    endless = tf.data.Dataset.from_tensor_slices(DATA).batch(10).repeat()
+    trainer = mt.Trainer(classifier, config())
+    refused(trainer, mt.UsageError, "for ever", DATA, endless)
+    assert trainer.evaluate(endless, max_batches=10) == pytest.approx(trainer.evaluate(DATA))

@@ -20,8 +20,17 @@ from monitrain.hooks.core.metric_set import MetricSet, changed_by
 Feeds = Mapping[Any, Any]
 
 
+def require_an_end(source: Source, limit: int | None) -> None:
+    if source.endless and limit is None:
+        raise UsageError(
+            "This Dataset repeats for ever, so a pass over it would never end. Drop its "
+            "repeat(), add take(n), or pass max_batches."
+        )
+
+
 def batches_of(source: Source, inputs: Feeds | None, limit: int | None = None) -> Iterator[Feeds]:
     """Consume `source`, keying its batches by tensor where `inputs` gives the names' tensors."""
+    require_an_end(source, limit)
     for _ in itertools.count() if limit is None else range(limit):
         if not (batches := source.peek(1)):
             return

@@ -1,9 +1,9 @@
 """Runs merged requests: check the feeds, call the engine, find out the new step."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
-import tensorflow as tf
+from tensorflow.compat import v1
 
 from monitrain import graphs
 from monitrain.engine.runner import Runner
@@ -12,11 +12,17 @@ from monitrain.hooks.core.step import GlobalStep
 from monitrain.hooks.core.view import RunView
 
 
+class _Facts(NamedTuple):
+    writes: bool  # Whether the run changes variables.
+    step_slot: int | None  # Where the step is among its fetches.
+    with_step: graphs.Signature  # The run, and if it can tell the new step, that as one more fetch.
+
+
 class Executor:
     """One raw session with its checker, keeping a `RunView` up to date."""
 
     def __init__(
-        self, session: tf.compat.v1.Session, checker: FeedChecker, run: RunView, fast: bool = True
+        self, session: v1.Session, checker: FeedChecker, run: RunView, fast: bool = True
     ) -> None:
         self.checker = checker
         self.runner = Runner(session, fast=fast)
@@ -34,33 +40,40 @@ class Executor:
         return self._run.step
 
     def call(self, prepared: Prepared, options: Any = None, metadata: Any = None) -> list[Any]:
-        """The flat results of one run."""
+        """The flat results of one run, perhaps followed by the new step for `finish`."""
+        signature = self._facts(prepared.signature).with_step
         try:
-            return self.runner.run(prepared.signature, prepared.values, options, metadata)
-        except tf.errors.InvalidArgumentError as error:
+            return self.runner.run(signature, prepared.values, options, metadata)
+        except v1.errors.InvalidArgumentError as error:
             if (named := prepared.explain(error)) is error:
                 raise
             raise named from None
 
     def results(self, prepared: Prepared, flat: list[Any]) -> list[Any]:
         """Each request's results. A fetched step, which races the update, is the new one."""
-        writes, step_slot = self._facts(prepared.signature)
+        writes, step_slot, _ = self._facts(prepared.signature)
         self._run.revision += writes
         if step_slot is not None:
-            flat[step_slot] = flat[step_slot].dtype.type(self._run.step)
+            flat[step_slot] = self.global_step.dtype(self._run.step)
         return prepared.results(flat)
 
     def finish(self, prepared: Prepared, flat: list[Any]) -> list[Any]:
         """`results`, for a run that may have moved the step."""
-        if self.global_step.variable is None:
+        if len(flat) > len(prepared.signature.fetches):
+            self._run.step = int(flat.pop())
+        elif self.global_step.variable is None:
             self._run.step += 1
-        self.read_step()
+        else:
+            self.read_step()
         return self.results(prepared, flat)
 
-    def _study(self, signature: graphs.Signature) -> tuple[bool, int | None]:
-        step = self.global_step.tensor
-        slots = [i for i, fetch in enumerate(signature.fetches) if fetch is step]
-        fed = any(feed is step for feed in signature.feeds)
-        return any(map(graphs.changes_state, signature.ops)), None if fed else next(
-            iter(slots), None
+    def _study(self, signature: graphs.Signature) -> _Facts:
+        step, (feeds, fetches) = self.global_step, (signature.feeds, signature.fetches)
+        fed = any(feed is step.tensor for feed in feeds)
+        slots = (i for i, fetch in enumerate(fetches) if fetch is step.tensor and not fed)
+        after = step.read_after(signature.ops)
+        return _Facts(
+            writes=any(map(graphs.changes_state, signature.ops)),
+            step_slot=next(slots, None),
+            with_step=signature if after is None else graphs.Signature(feeds, (*fetches, after)),
         )

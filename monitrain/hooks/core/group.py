@@ -122,7 +122,8 @@ class HookGroup:
                 member.schedule.restart(run.step)
         if context.stop_requested:
             run.request_stop()
-        _raise_first(failures)
+        if failures:
+            _raise_first(failures)
         if run.deferred:
             self._settle()
 
@@ -150,14 +151,13 @@ class HookGroup:
     def _deferred(self) -> Iterator[Callable[[], None]]:
         deferred = self.run.deferred
         while deferred:
-            action = next(iter(deferred))
-            del deferred[action]
-            yield action
+            # Threads that share a session may race here; only one gets to pop an action.
+            yield from (action for action in list(deferred) if deferred.pop(action, False))
 
 
 def labels(hooks: Sequence[Any]) -> list[str]:
     """A distinct name for each hook, for errors."""
-    names = [(isinstance(hook, Driven) and hook.label) or type(hook).__name__ for hook in hooks]
+    names = [getattr(hook, "name_in_errors", type(hook).__name__) for hook in hooks]
     totals, seen = collections.Counter(names), collections.Counter[str]()
     numbered = []
     for name in names:

@@ -11,26 +11,19 @@ from monitrain.schedule import Schedule
 
 
 class Driven(v1.train.SessionRunHook):
-    """The side of `Hook` that only drivers use."""
+    """Marks a `Hook`. What drivers keep on one is named `_mt_*`, out of a subclass's way."""
 
-    label: str | None = None  # How errors name the hook, if not by its class.
 
-    def join(self, run: RunView) -> None:
-        """Begin as part of `run`. Writing to `__dict__` lets a hook be a frozen dataclass."""
-        state = self.__dict__
-        state.pop("_adapter", None)
-        state.update(run=run, _joining=True)
-        try:
-            self.begin()
-            state["schedule"] = self.make_schedule()
-        finally:
-            del state["_joining"]
+def unadapted(cls: type, name: str) -> Any:
+    """The method that `cls` would have if `Hook.__init_subclass__` had wrapped nothing."""
+    written = (vars(base).get("_mt_written", vars(base)) for base in cls.__mro__)
+    return next(methods[name] for methods in written if name in methods)
 
-    def make_schedule(self) -> Schedule | None:
-        """When the hook is due; None for every run."""
-        if self.every_steps is None and self.every_secs is None:
-            return None
-        return Schedule(self.every_steps, self.every_secs)
+
+def at_step(feeds: Mapping[Any, Any] | None, step: int) -> dict[Any, Any]:
+    """Declared feeds, with each function replaced by its value at `step`."""
+    values = {k: v(step) if callable(v) else v for k, v in (feeds or {}).items()}
+    return Defaults(values) if type(feeds) is Defaults else values
 
 
 class Defaults(dict[Any, Any]):
@@ -61,9 +54,17 @@ class Member:
         if not isinstance(hook, Driven):
             self.call("begin")
             return
-        hook.join(run)
-        self.schedule = hook.schedule
-        self.opaque, self.listens = hook.overrides("before_run"), hook.overrides("after_run")
+        state = hook.__dict__  # Not `setattr`, as a hook may be a frozen dataclass.
+        state.pop("_mt_adapter", None)
+        state.update(run=run, _mt_joining=True)
+        try:
+            hook.begin()
+        finally:
+            del state["_mt_joining"]
+        if hook.every_steps is not None or hook.every_secs is not None:
+            self.schedule = Schedule(hook.every_steps, hook.every_secs)
+        state["_mt_schedule"] = self.schedule
+        self.opaque, self.listens = self._overrides("before_run"), self._overrides("after_run")
         self.asks = self.opaque or hook.fetches is not None or bool(hook.feeds)
         busy = self.opaque or self.listens or hook.fetches is not None
         self.only_feeds = self.asks and not busy and self.schedule is None
@@ -85,3 +86,7 @@ class Member:
         method = getattr(self.hook, name, None)
         inherited = getattr(v1.train.SessionRunHook, name)
         return getattr(method, "__func__", method) not in (None, inherited)
+
+    def _overrides(self, name: str) -> bool:
+        method = unadapted(type(self.hook), name)
+        return name in self.hook.__dict__ or method.__module__ != "monitrain.hooks.base"

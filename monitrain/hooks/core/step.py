@@ -8,6 +8,9 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain import graphs
+from monitrain._tf.graph import editing
+
+_READS = ("__monitrain_step_reads",)  # Collections under a tuple stay out of saved graphs.
 
 
 def find_global_step(graph: tf.Graph) -> Any:
@@ -16,18 +19,36 @@ def find_global_step(graph: tf.Graph) -> Any:
     return next(iter(graph.get_collection(v1.GraphKeys.GLOBAL_STEP)), next(named, None))
 
 
+def add_step_reads(graph: tf.Graph) -> None:
+    """Add a read of the step behind each op that advances it, which saves a call for each step."""
+    step, kept = GlobalStep(graph), graph.get_collection_ref(_READS)
+    done = {op for op, _ in kept}
+    with editing(graph), graph.name_scope(None), graph.control_dependencies(None):
+        for op in step.increments(step.movers):
+            if op not in done and graph.is_fetchable(op) and hasattr(step.variable, "read_value"):
+                with graph.control_dependencies([op]), graph.name_scope("monitrain_step"):
+                    kept.append((op, step.variable.read_value()))
+
+
 class GlobalStep:
     """Made when the graph is complete. In a graph without one, every run counts as a step."""
 
     def __init__(self, graph: tf.Graph) -> None:
         self.variable = find_global_step(graph)
         self.tensor = None if self.variable is None else graph.as_graph_element(self.variable)
+        self.dtype = int if self.tensor is None else self.tensor.dtype.as_numpy_dtype
         self.read = graphs.Signature((), (self.tensor,))
         self.movers = [] if self.variable is None else _movers(self.variable)
+        self._reads = dict(graph.get_collection(_READS))
         self.advanced_by = functools.lru_cache(maxsize=256)(self._advanced_by)
 
     def moved_by(self, ops: Collection[tf.Operation]) -> list[tf.Operation]:
         return [op for op in self.movers if op in ops]
+
+    def read_after(self, ops: Collection[tf.Operation]) -> tf.Tensor | None:
+        """A tensor that gives the step after a run of `ops`, and needs no other op to run."""
+        moves = self.moved_by(ops)
+        return self._reads.get(moves[0]) if len(moves) == 1 else None
 
     def increments(self, ops: Collection[tf.Operation]) -> list[tf.Operation]:
         """Those of `ops` that add to the step on every run, not under some condition."""

@@ -1,6 +1,7 @@
 """What a hook may know of, and ask of, the run it is part of."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -35,8 +36,9 @@ class RunView:
         self.hooks: dict[str, Any] = {}  # By the key that their state is saved under.
         self.revision = 0  # Grows whenever there is something new to save.
         self.torn = False  # A step failed midway, so the variables must not be saved.
-        self.deferred: dict[Callable[[], None], None] = {}
+        self.deferred: dict[Callable[[], None], bool] = {}
         self.resources = contextlib.ExitStack()  # Closed with the session.
+        self.saving = threading.RLock()  # Threads may share a session.
         self.writers: list[tf.compat.v1.summary.FileWriter] = []
         self.restored: Mapping[str, Any] = {}
         self.eval_noise: Callable[[int], Mapping[Any, Any]] = lambda batch: {}
@@ -52,7 +54,7 @@ class RunView:
 
     def defer(self, action: Callable[[], None]) -> None:
         """Call `action`, once, when every hook has seen this step."""
-        self.deferred[action] = None
+        self.deferred[action] = True
 
     def find(self, kind: type) -> list[Any]:
         """The run's hooks of this class."""
