@@ -1,7 +1,6 @@
 """The docs' Python blocks run, page by page, and their links lead somewhere."""
 
 import multiprocessing
-import os
 import re
 
 import pytest
@@ -22,10 +21,9 @@ def test_the_code_runs(page, tmp_path):
     # A page may turn eager mode off, so it gets a process, from one that has TensorFlow loaded.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["monitrain.trainer"])
-    script = tmp_path / "page.py"
-    script.write_text(code_of(page))
-    launch = f"import os, runpy; os.chdir({os.fspath(tmp_path)!r}); runpy.run_path('page.py', run_name='__main__')"
-    process = context.Process(target=exec, args=(launch,))
+    (tmp_path / "page.py").write_text(code_of(page))
+    launch = "import os, runpy; os.chdir(where); runpy.run_path('page.py', run_name='__main__')"
+    process = context.Process(target=exec, args=(launch, {"where": tmp_path}))
     process.start()
     process.join()
     assert process.exitcode == 0

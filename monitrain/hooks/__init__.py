@@ -5,6 +5,7 @@ from monitrain.hooks.best import EarlyStoppingHook, KeepBestHook
 from monitrain.hooks.evaluation import AccuracyHook, EvalHook
 from monitrain.hooks.feed import FeedHook
 from monitrain.hooks.learning_rate import LearningRateHook, ReduceOnPlateauHook
+from monitrain.hooks.pruning import OptunaPruningHook
 from monitrain.hooks.saver import CheckpointSaverHook
 from monitrain.hooks.stop import StopAtStepHook
 from monitrain.hooks.validator import FeedValidatorHook
@@ -19,6 +20,7 @@ __all__ = [
     "Hook",
     "KeepBestHook",
     "LearningRateHook",
+    "OptunaPruningHook",
     "ReduceOnPlateauHook",
     "StopAtStepHook",
 ]
