@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import re
 import sys
 from pathlib import Path
@@ -137,7 +138,7 @@ def _remember(job: Job, trial: Trial) -> None:
 def _conclude(trials: Sweep, config: Config, resume: str) -> None:
     if not config.progress:
         display.show(trials)
-    if len(trials.failed) < len(trials):
+    if not math.isnan(trials.ranked[0].score(trials.metric)):
         terminal.say(f"Best: {trials.ranked[0].run_dir}")
     if trials.failed:
         terminal.say(

@@ -1,6 +1,7 @@
 """What a person sees of a sweep: bars on a terminal, plain lines anywhere else, then a table."""
 
 import datetime
+import importlib.util
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -39,7 +40,8 @@ class Display:
         self._console = Console(
             stderr=True, markup=False, highlight=False, emoji=False, quiet=not shown
         )
-        self._animated = shown and (self._console.is_interactive or self._console.is_jupyter)
+        widgets = self._console.is_jupyter and importlib.util.find_spec("ipywidgets")
+        self._animated = shown and (self._console.is_interactive or bool(widgets))
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._began, self._drawn = time.monotonic(), 0.0
         self._total = self._done = self._failed = 0

@@ -6,12 +6,14 @@ Pickles travel through pipes or the executor only. The spool holds nothing but a
 import contextlib
 import dataclasses
 import io
+import linecache
+import marshal
 import mmap
 import os
 import pickle
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -67,6 +69,8 @@ def pack(value: Any, spool: IO[bytes], what: str) -> Parcel:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which AutoGraph needs.
+            return marshal.loads, (marshal.dumps(value),)
         if type(value) in (np.ndarray, np.memmap):
             if (root := _mapping_of(value)) is not None:
                 mode = "r" if root.mode == "r" else "c"
@@ -78,6 +82,10 @@ class _Pickler(cloudpickle.Pickler):
             if value.__dict__ is flags.FLAGS.__dict__ or type(value) is not flags.FlagValues:
                 return _global_flags, ()
             return _with_flags, (None, {name: value[name].value for name in value})
+        if hasattr(type(value), "get_concrete_function") and hasattr(value, "python_function"):
+            # A `tf.function`, without the graphs that it has traced here.
+            options = (value.input_signature, value.function_spec.jit_compile)
+            return _tf_function, (value.python_function, *options)
         return super().reducer_override(value)
 
 
@@ -91,6 +99,12 @@ def _mapping_of(array: Any) -> np.memmap | None:
 
 def _mapped(file: tuple, kind: type, shape: Any, dtype: Any, start: int, strides: Any) -> Any:
     return np.ndarray(shape, dtype, np.memmap(*file), start, strides).view(kind)
+
+
+def _tf_function(function: Any, signature: Any, jit_compile: bool | None) -> Any:
+    import tensorflow as tf
+
+    return tf.function(function, input_signature=signature, jit_compile=jit_compile)
 
 
 def _global_flags() -> flags.FlagValues:
@@ -156,6 +170,8 @@ class Surroundings:
             _KERAS_NAMES & {*names} for names in [*imports, *(each.names for each in reached)]
         )
         self._argv, self._switches = sys.argv, switches()
+        # A notebook's cells are in no file, and AutoGraph and tracebacks need their text.
+        self._cells = {k: v for k, v in linecache.cache.items() if v[1:2] == (None,)}
         self._flags: list[Parcel] = []
         self._variables: list[Parcel] = []
         # What cannot be sent stays as importing its module makes it.
@@ -175,6 +191,7 @@ class Surroundings:
 
     def restore(self, spool: int) -> None:
         sys.argv = self._argv
+        linecache.cache.update(self._cells)
         for switch in self._switches:
             getattr(sys.modules["tensorflow"].compat.v1, switch)()
         _with_flags(flags.FLAGS, {k: v for p in self._flags for k, v in p.open(spool).items()})

@@ -11,6 +11,7 @@ import time
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from absl import flags
 from hypothesis import given
 from hypothesis import strategies as st
@@ -162,3 +163,16 @@ def test_arrays_are_shared_and_mapped_files_are_not_copied(tmp_path):
         assert len(parcel.pickled) < 2000 and len(parcel.spans) == 4
         parcel.open(spool.fileno())[0][:] = 0
         assert all(map(np.array_equal, parcel.open(spool.fileno()), arrays))
+
+
+def test_a_traced_tf_function_is_the_same_and_can_be_sent():
+    @tf.function(input_signature=[tf.TensorSpec([])])
+    def magnitude(x):
+        return x if x > 0 else -x
+
+    before = digest(magnitude)
+    assert magnitude(-1.0) == 1 and digest(magnitude) == before
+    with tempfile.TemporaryFile() as spool:
+        received = shipping.pack(magnitude, spool, "it").open(spool.fileno())
+    assert received.python_function.__code__.co_filename == __file__
+    assert received(-2.0) == 2 and received.input_signature == magnitude.input_signature
