@@ -95,10 +95,12 @@ class LocalPool:
                 return []
             index, code = self._connection.recv()
         except (EOFError, ConnectionError):
-            how = _ending(self._server.wait())
+            code = self._server.wait()
             self._output.seek(0)
             said = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            problem = f"The process that starts the trials {how}. {said}".strip()
+            problem = (
+                f"The process that starts the trials {_ending(code)}. {said * (code > 0)}".strip()
+            )
             return [(index, problem) for index in sorted(self._left)]
         self._left.remove(index)
         return [(index, f"The trial's process {_ending(code)}.")]
