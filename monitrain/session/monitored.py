@@ -100,7 +100,8 @@ class Session(v1.train.MonitoredSession):
     def should_stop(self) -> bool:
         if self._signals.pending:
             self._answer_signal()
-        if self._run.stop_reason is None and super().should_stop():
+        # Stock has more to say only once the coordinator has stopped, and it is slow to ask.
+        if self._run.stop_reason is None and self._coord.should_stop() and super().should_stop():
             self._run.request_stop("requested by the coordinator")
         return self._run.stop_reason is not None
 
@@ -220,18 +221,18 @@ class Session(v1.train.MonitoredSession):
         )
         caller = Request(self._caller, fetches, feed_dict)
         turn = Turn(context, caller, run.step + advances, options, metadata)
-        self._hooked(self._group.before_run, turn)
-        results = self._execute(turn)
-        self._stepped = self._stepped or advances
-        self._hooked(self._group.after_run, turn, results)
-        return results[0]
-
-    def _hooked(self, call: Callable[..., None], *args: Any) -> None:
+        in_hooks = True
         try:
-            call(*args)
+            self._group.before_run(turn)
+            in_hooks = False
+            results = self._execute(turn)
+            in_hooks, self._stepped = True, self._stepped or advances
+            self._group.after_run(turn, results)
         except _END_OF_INPUT as error:
-            self._foreign = error
+            if in_hooks:
+                self._foreign = error
             raise
+        return results[0]
 
     def _execute(self, turn: Turn) -> list[Any]:
         prepared = self._checker.prepare(turn.requests, turn.step)

@@ -16,11 +16,12 @@ import tensorflow as tf
 
 from monitrain import graphs
 from monitrain.engine.fused import CannotFuse, FusedLoop
-from monitrain.engine.plan import Plan, choose_plan
+from monitrain.engine.plan import Plan
 from monitrain.engine.runner import Runner
 from monitrain.errors import FeedError
 from monitrain.feeds import Prepared, Request
 from monitrain.hooks.core.member import Member, at_step
+from monitrain.trainer.planning import hooks_part
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
 
@@ -29,40 +30,13 @@ logger = logging.getLogger("monitrain")
 _BLOCK_SECS = 0.1  # Signals and timed hooks wait for the end of a block.
 
 
-def obstacle(
-    program: Program, supply: Supply, members: Sequence[Member], *, fast: bool, rules: bool
-) -> str | None:
-    """Why steps must go one by one, whatever their ops."""
-    watchers = ", ".join(member.label for member in members if member.sees_every_step)
-    inputs = program.model.inputs.values()
-    reasons = {
-        "The fast path is off.": not fast,
-        "The graph reads its own input.": supply.source is None,
-        "Feed rules see every batch.": rules,
-        "The train op does not add exactly 1 to the step.": not program.unit_steps,
-        "An input is sparse or ragged.": not all(isinstance(i, tf.Tensor) for i in inputs),
-        f"{watchers} must see every step; an mt.hooks.Hook can have a schedule.": bool(watchers),
-    }
-    return next((reason for reason, holds in reasons.items() if holds), None)
-
-
-def plan_for(runs: Sequence[Prepared], shapes: dict[tf.Tensor, Any], config: Any) -> Plan:
-    plan = choose_plan([run.signature for run in runs], shapes, config=config)
-    if plan.path == "xla" and len(runs) > 1:
-        return Plan("loop", "Hooks fetch from the last of a step's runs, which XLA would hide.")
-    return plan
-
-
-def shapes_of(prepared: Prepared) -> dict[tf.Tensor, tuple[int, ...]]:
-    return dict(zip(prepared.signature.feeds, map(np.shape, prepared.values), strict=True))
-
-
 class Fusion:
     """The fast path of one session.
 
     Args:
         runs: One step's runs, with every feed that all steps have and no hook's fetches.
         feeders: The hooks that do nothing but feed.
+        shapes: The usual shape of each feed.
     """
 
     def __init__(
@@ -72,7 +46,8 @@ class Fusion:
         supply: Supply,
         runs: Sequence[Prepared],
         feeders: Sequence[Member],
-        config: Any,
+        shapes: dict[tf.Tensor, tuple[int, ...]],
+        plan: Plan,
     ) -> None:
         self._session, self._program, self._supply, self._feeders = (
             session,
@@ -82,15 +57,12 @@ class Fusion:
         )
         self._runner = Runner(session)
         self._runs = [run.signature for run in runs]
-        self._shapes = {
-            feed: supply.shapes.setdefault(feed.name, shape)
-            for feed, shape in shapes_of(runs[0]).items()
-        }
-        self.plan = plan_for(runs, self._shapes, config)
+        self._shapes, self.plan = shapes, plan
+        self._usual = functools.lru_cache(maxsize=64)(self._usual_shapes)
         self._loop: FusedLoop | None = None
         self._compiled = False
         self._stride = 1
-        self._apart = functools.lru_cache(maxsize=64)(self._study)
+        self._apart = functools.lru_cache(maxsize=64)(functools.partial(hooks_part, self._runs[-1]))
 
     def loop_at(self, step: int) -> FusedLoop:
         """The loop for the step that follows `step`."""
@@ -146,25 +118,22 @@ class Fusion:
         if self.plan.path != "xla":
             return None
         loop, signature = self.loop_at(step), prepared.signature
-        if not self._compiled or shapes_of(prepared) != self._shapes:
+        if not self._compiled or [v.shape for v in prepared.values] != self._usual(signature):
             return None
         if (apart := self._apart(signature)) is None:
             return None
         for feed, value in zip(signature.feeds, prepared.values, strict=True):
-            if feed in loop.buffers:
-                loop.buffers[feed][0] = value
-        values = self._runner.run(apart, prepared.values) if apart.fetches else []
+            if (rows := loop.buffers.get(feed)) is not None:
+                rows[0] = value
+        if not apart.fetches:
+            return [None] * len(signature.fetches)
+        values = self._runner.run(apart, prepared.values)
         found = dict(zip(apart.fetches, values, strict=True))
         return [found.get(fetch) for fetch in signature.fetches]
 
-    def _study(self, signature: graphs.Signature) -> graphs.Signature | None:
-        """The hooks' part of a run, unless it needs one of the step's updates."""
-        own = self._runs[0]
-        theirs = tuple(set(signature.fetches) - set(own.fetches))
-        apart = graphs.Signature(signature.feeds, theirs)
-        return (
-            None if any(op in own.ops and graphs.changes_state(op) for op in apart.ops) else apart
-        )
+    def _usual_shapes(self, signature: graphs.Signature) -> list[Any] | None:
+        same_feeds = self._shapes.keys() == set(signature.feeds)
+        return [self._shapes[feed] for feed in signature.feeds] if same_feeds else None
 
     def _fill_from_hooks(self, buffers: dict[tf.Tensor, np.ndarray], first: int, steps: int) -> int:
         """Stop before a step whose values are unusual; going one by one deals with that."""

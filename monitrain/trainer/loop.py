@@ -9,15 +9,17 @@ import tensorflow as tf
 from monitrain.config import Config
 from monitrain.diagnostics.numerics import diverged_error
 from monitrain.engine.fused import FusedLoop
+from monitrain.errors import FeedError
 from monitrain.feeds import Prepared, Request
 from monitrain.hooks import CheckpointSaverHook
 from monitrain.hooks.core.group import Turn
+from monitrain.hooks.core.member import Member
 from monitrain.hooks.core.view import RunView
 from monitrain.session.creator import Creator
 from monitrain.session.forensics import may_have_torn
 from monitrain.session.monitored import Session
-from monitrain.trainer import preflight
-from monitrain.trainer.fusion import Fusion, obstacle
+from monitrain.trainer import planning, preflight
+from monitrain.trainer.fusion import Fusion
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
 
@@ -39,8 +41,9 @@ class TrainingSession(Session):
     ) -> None:
         self._program, self._supply, self._config = program, supply, config
         self._loss: Any = None
+        self._precedents = planning.Precedents(config.batch_size)
         super().__init__(
-            hooks,
+            [*hooks, self._precedents],
             run,
             creator,
             feed_rules=feed_rules,
@@ -132,15 +135,28 @@ class TrainingSession(Session):
         preflight.inspect_first_step(program, members, turn)
         self._planned = True
         fast, rules = self._config.fast and not self._debug, bool(self._checker.rules)
-        if obstacle(program, supply, members, fast=fast, rules=rules):
+        if planning.obstacle(program, supply, fast=fast, rules=rules):
             return
+
+        def step_with(hooks: Sequence[Member]) -> list[Prepared]:
+            slots = dict.fromkeys([0, *(turn.slots.get(member, 0) for member in hooks)])
+            return self._prepare([turn.requests[slot] for slot in slots], turn.step)
+
         feeders = [member for member in members if member.only_feeds]
-        requests = [turn.requests[slot] for slot in (0, *map(turn.slots.__getitem__, feeders))]
-        runs = self._prepare(requests, turn.step)
-        fusion = Fusion(self._run.session, program, supply, runs, feeders, self._creator.config)
-        fed = turn.requests[0].feed_dict or {}
-        self._columns = [name for name, tensor in program.model.inputs.items() if tensor in fed]
-        self._fusion = None if fusion.plan.path == "step" else fusion
+        try:
+            runs = step_with(feeders)
+        except FeedError:  # Some other hook feeds what the step needs.
+            return
+        if watchers := [member for member in members if member.sees_every_step]:
+            verdict = planning.asks_little(runs[-1], step_with(feeders + watchers)[-1])
+            if not self._precedents.allow(" ".join(member.label for member in watchers), verdict):
+                return
+        shapes = self._precedents.usual_shapes(planning.shapes_of(runs[0]))
+        plan = planning.plan_for(runs, shapes, self._creator.config)
+        if plan.path == "xla" or (plan.path == "loop" and not watchers):
+            self._fusion = Fusion(self._run.session, program, supply, runs, feeders, shapes, plan)
+            fed = turn.requests[0].feed_dict or {}
+            self._columns = [name for name, key in program.model.inputs.items() if key in fed]
 
     def _run_loop(self, loop: FusedLoop, steps: int) -> None:
         run, program = self._run, self._program

@@ -17,7 +17,7 @@ from monitrain.hooks.core.group import HookGroup, Turn
 from monitrain.hooks.core.member import Defaults, Member
 from monitrain.hooks.evaluation import samples
 from monitrain.hooks.watcher import MetricWatcher
-from monitrain.trainer.fusion import obstacle, plan_for, shapes_of
+from monitrain.trainer.planning import obstacle, plan_for, shapes_of
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
 
@@ -43,7 +43,7 @@ class Report:
 
     def __str__(self) -> str:
         paths = {
-            "xla": f"compiled by XLA, many steps a call, from step {self.plan.first_step:,} on",
+            "xla": f"compiled by XLA from step {self.plan.first_step:,} on",
             "loop": "many steps in a row on TensorFlow's kernels",
             "step": "one step at a time",
         }
@@ -100,13 +100,22 @@ def foresee_plan(
     session_config: Any,
 ) -> Plan:
     fast = config.fast and not config.debug_numerics
-    if reason := obstacle(program, supply, members, fast=fast, rules=rules):
+    if reason := obstacle(program, supply, fast=fast, rules=rules):
         return Plan("step", reason)
     feeds = supply.with_extras(_samples(program, supply, config)[0])
     feeders = _declared(program, [member for member in members if member.only_feeds])
     steps = ([Request(TRAINING, fetches, feeds), *feeders] for fetches in program.runs)
-    runs = [program.checker.prepare(requests, None) for requests in steps]
-    return plan_for(runs, shapes_of(runs[0]), session_config)
+    watchers = ", ".join(member.label for member in members if member.sees_every_step)
+    watched = f"{watchers} must see every step; an mt.hooks.Hook can have a schedule."
+    try:
+        runs = [program.checker.prepare(requests, None) for requests in steps]
+    except FeedError:
+        return Plan("step", watched if watchers else "A hook feeds what the step needs.")
+    plan = plan_for(runs, shapes_of(runs[0]), session_config)
+    if watchers and plan.path == "xla":
+        caveat = "So each call runs one step, compiled unless the hook feeds it or fetches much."
+        return dataclasses.replace(plan, reason=f"{plan.reason} {watched} {caveat}")
+    return Plan("step", watched) if watchers and plan.path == "loop" else plan
 
 
 def feeds_only(request: Request) -> Request:

@@ -147,3 +147,19 @@ def test_a_signal_ends_an_endless_fast_run_with_its_weights_kept():
     with pytest.raises(KeyboardInterrupt):
         trainer.train(DATA)
     assert trainer.variables()["global_step"] >= 1000
+
+
+@pytest.mark.parametrize("demanding", [False, True])
+def test_a_plain_hook_leaves_steps_compiled_unless_it_asks_for_much(demanding):
+    def train(hooked, fast=True):
+        def build():
+            model = classifier()
+            hook = Asks([model.loss, model.train_op if demanding else model.metrics])
+            return dataclasses.replace(model, hooks=[hook] * hooked)
+
+        trainer = mt.Trainer(build, config(last_step=last_step, fast=fast))
+        trainer.train(DATA)
+        return trainer.variables()
+
+    last_step = mt.Trainer(classifier, config()).check(DATA).plan.first_step + 30
+    assert same_bits(train(hooked=True), train(hooked=False, fast=not demanding))

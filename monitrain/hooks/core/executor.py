@@ -28,11 +28,17 @@ class Executor:
         self.runner = Runner(session, fast=fast)
         self.global_step = GlobalStep(session.graph)
         self._run = run
+        self._last_asked: tuple[Any, bool] = (object(), False)
         self._facts = functools.lru_cache(maxsize=256)(self._study)
 
     def advances(self, fetches: Any) -> bool:
         """Whether a run of `fetches` is a step."""
-        return self.global_step.advanced_by(self.checker.flatten(fetches))
+        last, verdict = self._last_asked
+        if fetches is not last:
+            verdict = self.global_step.advanced_by(self.checker.flatten(fetches))
+            if isinstance(fetches, v1.Operation | v1.Tensor | tuple):  # These cannot change.
+                self._last_asked = fetches, verdict
+        return verdict
 
     def read_step(self) -> int:
         if self.global_step.variable is not None:

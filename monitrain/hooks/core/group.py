@@ -75,6 +75,7 @@ class HookGroup:
                 member.begin(self.run)
         self._askers = [member for member in self.members if member.asks]
         self._listeners = [member for member in self.members if member.listens]
+        self._always_watched = any(member.sees_every_step for member in self.members)
         self._schedules = [member.schedule for member in self.members if member.schedule]
 
     def start(self, session: v1.Session, coord: Any) -> None:
@@ -136,7 +137,9 @@ class HookGroup:
         _report(self._call_all("on_exception", error))
 
     def quiet_steps(self) -> float:
-        """How many steps can run before the next one that a scheduled hook must see."""
+        """How many steps can run before the next one that a hook must see."""
+        if self._always_watched:
+            return 0
         step = self.run.step + 1
         gaps = (0 if each.due(step) else each.next_step - step for each in self._schedules)
         return min(gaps, default=math.inf)
