@@ -1,5 +1,6 @@
 """Makes the raw session, at the start and after each failure of a server."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -8,15 +9,20 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compat import v1
 
+from monitrain import checkpoints
+from monitrain._tf.graph import editing
+from monitrain.cluster.live import LiveState
 from monitrain.errors import RecoveryError
 from monitrain.hooks.core.stock import PREEMPTIONS
 from monitrain.hooks.core.view import RunView
+from monitrain.hooks.saver import CheckpointSaverHook
 
 logger = logging.getLogger("monitrain")
 
 _LOCAL_RETRIES = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _POLL_SECS = 0.25
+_PREAMBLE = (" ", "Graph execution error", "Detected at node", "Node: ", "From /job")
 
 
 class Creator(v1.train.SessionCreator):
@@ -29,6 +35,7 @@ class Creator(v1.train.SessionCreator):
 
     Attributes:
         failure: The error that made the last session unusable.
+        kept: Whether the chief found the variables alive on a cluster, and so restored nothing.
     """
 
     def __init__(
@@ -43,6 +50,7 @@ class Creator(v1.train.SessionCreator):
         max_wait_secs: float = 7200,
     ) -> None:
         self.failure: Exception | None = None
+        self.kept = False
         self._run, self._scaffold, self._restore = run, scaffold, restore
         self._master, self._is_chief, self.config = master, is_chief, config
         self._max_wait_secs = max_wait_secs
@@ -82,7 +90,8 @@ class Creator(v1.train.SessionCreator):
         self._retries += 1
 
     def _cause(self) -> str:
-        message = getattr(self.failure, "message", "").strip().partition("\n")[0]
+        lines = getattr(self.failure, "message", "").splitlines()
+        message = next((line for line in lines if line and not line.startswith(_PREAMBLE)), "")
         return f"{type(self.failure).__name__}: {message}" if self.failure else ""
 
     def _manager(self) -> v1.train.SessionManager:
@@ -106,6 +115,9 @@ class Creator(v1.train.SessionCreator):
                 f"The session failed at step {self._run.step} and there is no checkpoint to go "
                 f"back to, so training would start again. Give it a checkpoint_dir. {self._cause()}"
             ) from self.failure
+        if self._master and self._run.find(CheckpointSaverHook):
+            self.kept, restore = False, restore and functools.partial(self._keep_or, restore)
+            self._run.defer(self._claim)
         return self._manager().prepare_session(
             self._master,
             saver=restore and _Restorer(restore),
@@ -115,6 +127,27 @@ class Creator(v1.train.SessionCreator):
             init_feed_dict=self._scaffold.init_feed_dict,
             init_fn=self._scaffold.init_fn,
         )
+
+    @functools.cached_property
+    def _live(self) -> LiveState:
+        with editing(self._graph):
+            return LiveState()
+
+    def _keep_or(self, restore: Callable[[v1.Session], Any], session: v1.Session) -> None:
+        """Workers go on while a chief restarts, and restoring would undo their steps."""
+        checkpointer = self._run.find(CheckpointSaverHook)[0].open(self._graph)
+        alive = self._live.owner(session) == checkpointer.directory
+        saved = checkpoints.list_checkpoints(checkpointer.directory)
+        self.kept = alive and bool(saved) and not checkpointer.diverged(session)
+        if not self.kept:
+            restore(session)
+        elif self._run.session is None:
+            self._run.load_state_dict(saved[-1].state())
+            logger.warning("The servers still hold this run's variables, so it goes on from them.")
+
+    def _claim(self) -> None:
+        checkpointer = self._run.find(CheckpointSaverHook)[0].open(self._graph)
+        self._live.claim(self._run.session, checkpointer.directory)
 
 
 class _Restorer:

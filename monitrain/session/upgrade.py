@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain import checkpoints
+from monitrain._tf.cluster import withhold_spare_tokens
 from monitrain._tf.graph import editing
 from monitrain._tf.hooks import saver_hook_arguments, stop_hook_arguments
 from monitrain.hooks import CheckpointSaverHook, Hook, StopAtStepHook
@@ -35,6 +36,7 @@ def upgraded(hooks: Iterable[Any]) -> Iterator[Any]:
         elif type(hook) is v1.train.CheckpointSaverHook:
             yield CheckpointSaverHook(**saver_hook_arguments(hook))
         else:
+            withhold_spare_tokens(hook)
             yield hook
             if isinstance(hook, v1.train.StopAtStepHook) and not isinstance(hook, Hook):
                 yield _AlreadyThere(hook)

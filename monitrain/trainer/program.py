@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Program:
 
     Attributes:
         runs: What each run of a step fetches. The last gives the new step, then the loss if any.
+        replica: Which of a cluster's workers this is. Each draws its own random numbers.
         key: The tensor that random ops are keyed on, or None.
         unit_steps: Whether each step is certain to add exactly 1 to the global step.
         errors: Mistakes that must be mended before training.
@@ -43,7 +44,7 @@ class Program:
 
     def __init__(self, model: Model, params: Mapping[str, Any], seed: int, fed: bool) -> None:
         self.model, self.params, self.seed = model, dict(params), seed
-        self.graph = model.graph
+        self.graph, self.replica = model.graph, 0
         self.checker = checker = FeedChecker(self.graph, can_skip_hooks=False)
         self.flags = {} if model.training is None else {model.training: np.array(True)}
         keys = [*(model.inputs.values() if fed else ()), *self.flags]
@@ -67,7 +68,19 @@ class Program:
 
     def draw(self, number: int) -> dict[tf.Tensor, np.ndarray]:
         """The feed that gives random ops their `number`th values."""
-        return {} if self.key is None else {self.key: np.array([self.seed, number], np.int64)}
+        seed = self.seed ^ (self.replica << 40) if number >= 0 else self.seed
+        return {} if self.key is None else {self.key: np.array([seed, number], np.int64)}
+
+    def append(self, make_ops: Callable[[], list[Any]]) -> None:
+        """End each step with more ops. Call it before anything has looked at `runs`."""
+        step, *loss = self.runs[-1]
+        with (
+            editing(self.graph),
+            tf.control_dependencies([step]),
+            tf.control_dependencies(make_ops()),
+            self.graph.colocate_with(find_global_step(self.graph).op),
+        ):
+            self.runs[-1] = (tf.identity(step), *loss)
 
     def view(self, directory: str | None) -> RunView:
         run = RunView(model=self.model, directory=directory)

@@ -1,4 +1,4 @@
-"""`run.json`: what a run was made with."""
+"""`run.json` and `result.json`: what a run was made with, and how it ended."""
 
 import dataclasses
 import json
@@ -15,6 +15,7 @@ import monitrain
 from monitrain import checkpoints
 from monitrain.config import Config
 from monitrain.hooks import Hook
+from monitrain.hooks.core.metrics import History
 from monitrain.trainer.program import Program
 
 logger = logging.getLogger("monitrain")
@@ -22,6 +23,28 @@ logger = logging.getLogger("monitrain")
 RESULT = "result.json"
 _OPAQUE = "$object"  # Marks a parameter that JSON cannot hold, of which only the name is kept.
 _SHAPES_RESULTS = ("batch_size", "shuffle", "freeze")
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """How training ended.
+
+    Attributes:
+        step: The global step.
+        stop_reason: "last_step", "epochs", "end_of_data", "early_stopping", or a hook's request.
+        metrics: The final evaluation's values; with no evaluation, the last batch's.
+        history: `(step, value)` pairs by name, such as "train/loss" and "eval/accuracy".
+    """
+
+    step: int
+    stop_reason: str
+    metrics: dict[str, float]
+    history: History = dataclasses.field(repr=False)
+
+
+def write_result(directory: str | os.PathLike[str], result: Result) -> None:
+    summary = {"step": result.step, "stop_reason": result.stop_reason, "metrics": result.metrics}
+    checkpoints.write_json(os.path.join(directory, RESULT), summary)
 
 
 def read(config: Config) -> dict[str, Any]:

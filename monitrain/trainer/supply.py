@@ -24,11 +24,12 @@ class Supply(Hook):
         draws: How many runs were made, which is what random ops are keyed on.
         shapes: The usual shape of each feed, by name. Steps of these shapes may be compiled,
             which changes their rounding, so a resumed run must agree on them.
+        pace: How far the global step moves for each step taken here, as others take steps too.
     """
 
     def __init__(self, program: Program, source: Source | None, config: Config) -> None:
         self.source = source
-        self.draws = 0
+        self.draws, self.pace = 0, 1
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._program, self._config = program, config
         self._position: Mapping[str, Any] | None = None  # Set while the data's own is not right.
@@ -71,7 +72,7 @@ class Supply(Hook):
         source = self.source
         if source is not None and source.total_batches is not None and self._program.unit_steps:
             left = max(0, source.total_batches - source.consumed)
-            ends.append(self.run.step + left // len(self._program.runs))
+            ends.append(self.run.step + left // len(self._program.runs) * self.pace)
         return min((end for end in ends if end is not None), default=None)
 
     def next_feeds(self) -> list[dict[Any, Any]] | None:

@@ -1,7 +1,7 @@
 """`Trainer`: check, train, evaluate, predict and export one model."""
 
 import contextlib
-import dataclasses
+import functools
 import logging
 import os
 import secrets
@@ -16,46 +16,27 @@ from tensorflow.compat import v1
 from monitrain import checkpoints
 from monitrain._tf.determinism import deterministic_ops
 from monitrain._tf.graph import editing
+from monitrain.cluster import read_layout
 from monitrain.config import Config
 from monitrain.data import Source, open_source
 from monitrain.data.batches import is_mapping
 from monitrain.errors import CheckpointError, UsageError
 from monitrain.feeds import FeedChecker
-from monitrain.hooks import CheckpointSaverHook, EvalHook, StopAtStepHook
+from monitrain.hooks import EvalHook
 from monitrain.hooks.core.group import HookGroup
-from monitrain.hooks.core.metrics import History
-from monitrain.hooks.summaries import BoardHook
 from monitrain.hooks.validator import rules_of
 from monitrain.model import Model
-from monitrain.model.building import build_model
-from monitrain.session.creator import Creator
-from monitrain.session.upgrade import canonical, restorer, savers_in, upgraded
+from monitrain.model.building import Built, build_model
+from monitrain.session.upgrade import upgraded
 from monitrain.trainer import preflight, record
-from monitrain.trainer.curves import GraphSummariesHook, TrainMetricsHook
+from monitrain.trainer.assembly import step_hooks, writers
 from monitrain.trainer.inference import Inference
-from monitrain.trainer.loop import TrainingSession
 from monitrain.trainer.program import Program
-from monitrain.trainer.progress import ProgressHook
+from monitrain.trainer.record import Result
+from monitrain.trainer.role import Job, Role
 from monitrain.trainer.supply import Supply
 
 logger = logging.getLogger("monitrain")
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """How training ended.
-
-    Attributes:
-        step: The global step.
-        stop_reason: "last_step", "epochs", "end_of_data", "early_stopping", or a hook's request.
-        metrics: The final evaluation's values; with no evaluation, the last batch's.
-        history: `(step, value)` pairs by name, such as "train/loss" and "eval/accuracy".
-    """
-
-    step: int
-    stop_reason: str
-    metrics: dict[str, float]
-    history: History = dataclasses.field(repr=False)
 
 
 class Trainer:
@@ -98,9 +79,17 @@ class Trainer:
         self._memory = f"ram://monitrain-{secrets.token_hex(8)}"
         weakref.finalize(self, _forget, self._memory).atexit = False
 
+    @property
+    def is_chief(self) -> bool:
+        """False on the tasks of a cluster that write nothing, where `export` does nothing too."""
+        layout = read_layout()
+        return layout is None or layout.is_chief
+
     def check(self, data: Any = None, eval_data: Any = None) -> preflight.Report:
         """Raise one error for every problem that can be found without training. Writes nothing."""
-        with self._setting_up(data, eval_data, keep_source=True) as (program, supply, hooks):
+        layout = read_layout()
+        role = Role(layout.shard if layout and layout.me in layout.trainers else (0, 1))
+        with self._setting_up(data, eval_data, role, keep_source=True) as (program, supply, hooks):
             group = HookGroup(hooks, program.view(None))
             group.begin(plain=False)
             rules = self._rules(program)
@@ -116,24 +105,20 @@ class Trainer:
             return preflight.Report(plan, [*program.notes, *doubts, *inexact])
 
     def train(self, data: Any = None, eval_data: Any = None) -> Result:
-        """Train from the newest checkpoint, or from the start if there is none."""
-        config = self.config
-        with self._setting_up(data, eval_data) as (program, supply, hooks):
-            for note in program.notes:
-                logger.warning("%s", note)
-            scaffold = program.scaffold(config)
-            hooks += self._writers(program, supply, scaffold, hooks)
-            run = program.view(self._directory if config.run_dir else None)
-            restore = restorer(self._directory, hooks, scaffold)
-            creator = Creator(run, scaffold, restore, config=self.session_config)
-            rules = self._rules(program)
-            with TrainingSession(program, supply, hooks, run, creator, config, rules) as session:
-                session.train()
-        metrics = run.metrics.latest("eval/" if eval_data is not None else "train/")
-        summary = {"step": run.step, "stop_reason": str(run.stop_reason), "metrics": metrics}
-        if config.run_dir:
-            checkpoints.write_json(os.path.join(config.run_dir, record.RESULT), summary)
-        return Result(run.step, str(run.stop_reason), metrics, run.metrics.history)
+        """Train from the newest checkpoint, or from the start if there is none.
+
+        With a cluster in `TF_CONFIG`, play this task's role, and return when the job is done.
+        """
+        if layout := read_layout():
+            from monitrain.trainer.roles import play
+
+            try:
+                return play(
+                    layout, self, functools.partial(self._train, data, eval_data), eval_data
+                )
+            finally:
+                self._program = None  # Its steps need the cluster.
+        return self._train(data, eval_data, Role())
 
     def evaluate(
         self, data: Any = None, *, checkpoint: str | int = "latest", max_batches: int | None = None
@@ -157,6 +142,8 @@ class Trainer:
         """Write a SavedModel that computes the outputs in inference mode, and return its path."""
         from monitrain.trainer.export import export_model
 
+        if not self.is_chief:
+            return os.fspath(path)
         inference = self._weights(checkpoint)
         program = self._built()
         feeds = {key: value for key, value in inference.feeds().items() if key is not program.key}
@@ -178,55 +165,50 @@ class Trainer:
     def _directory(self) -> str:
         return os.fspath(self.config.run_dir or self._memory)
 
+    def _train(self, data: Any, eval_data: Any, role: Role) -> Result:
+        config, directory = self.config, self._directory
+        with self._setting_up(data, eval_data, role) as (program, supply, hooks):
+            for note in program.notes:
+                logger.warning("%s", note)
+            scaffold, specs = program.scaffold(config), self._facts.get("specs", {})
+            if role.is_chief:
+                hooks += writers(program, supply, config, directory, scaffold, specs, hooks)
+            run = program.view(directory if config.run_dir and role.is_chief else None)
+            rules = self._rules(program)
+            role.train(
+                Job(program, supply, hooks, run, scaffold, config, rules, directory),
+                self.session_config,
+            )
+        metrics = run.metrics.latest("eval/" if eval_data is not None else "train/")
+        result = Result(run.step, str(run.stop_reason), metrics, run.metrics.history)
+        if config.run_dir and role.is_chief:
+            record.write_result(config.run_dir, result)
+        return result
+
     @contextlib.contextmanager
     def _setting_up(
-        self, data: Any, eval_data: Any, *, keep_source: bool = False
+        self, data: Any, eval_data: Any, role: Role, *, keep_source: bool = False
     ) -> Iterator[tuple[Program, Supply, list[Any]]]:
         """Open the data and build the model afresh, with the hooks that write nothing."""
         config = self.config
         self.close()
-        seed = self._seed(record.read(config))
+        seed = role.seed(self._seed(record.read(config)))
         with contextlib.ExitStack() as stack:
             stack.enter_context(deterministic_ops(config.deterministic))
-            source = None if data is None else self._open(data, seed)
+            source = None if data is None else self._open(data, seed, role.shard)
             if source and keep_source and isinstance(data, Iterator):
                 self._peeked = (data, source)  # Its first batch cannot be read a second time.
             elif source:
                 stack.callback(source.close)
             self._facts = source.facts() if source else {}
-            program = self._program = self._make(self._facts, seed, fed=data is not None)
+            build = functools.partial(self._make, self._facts, seed)
+            program = self._program = role.program(build, seed, data is not None, config)
             stack.enter_context(editing(program.graph))
             supply = Supply(program, source, config)
-            hooks: list[Any] = [supply]
-            if config.last_step is not None:
-                hooks.append(StopAtStepHook(last_step=config.last_step))
-            own = list(upgraded([*program.model.hooks, *self.hooks]))
-            stops = [hook for hook in own if isinstance(hook, StopAtStepHook)]
-            hooks += [*stops, TrainMetricsHook(program, supply, config.log_every_steps)]
-            if config.run_dir and config.log_every_steps and v1.get_collection("summaries"):
-                train_events = os.path.join(config.run_dir, "train")
-                hooks.append(GraphSummariesHook(train_events, config.log_every_steps))
-            if eval_data is not None:
-                every, size = config.eval_every_steps, config.batch_size
-                held_out = self._rereadable(eval_data)
-                hooks.append(EvalHook(data=held_out, every_steps=every, batch_size=size))
-            yield program, supply, hooks + [h for h in own if not isinstance(h, StopAtStepHook)]
+            held_out = self._rereadable(eval_data)
+            yield program, supply, step_hooks(program, supply, config, self.hooks, held_out)
 
-    def _writers(
-        self, program: Program, supply: Supply, scaffold: v1.train.Scaffold, others: list[Any]
-    ) -> list[Any]:
-        config, directory = self.config, self._directory
-        hooks: list[Any] = []
-        if config.run_dir:
-            curves = {name: os.path.join(directory, name) for name in ("train", "eval")}
-            hooks.append(record.RecordHook(program, config, self._facts.get("specs", {})))
-            hooks.append(BoardHook(curves["train"], curves, config.log_every_steps))
-        if canonical(directory) not in savers_in(others):
-            secs, steps = config.save_every_secs, config.save_every_steps
-            hooks.append(CheckpointSaverHook(directory, secs, steps, scaffold=scaffold))
-        return [*hooks, *([ProgressHook(supply)] if config.progress else [])]
-
-    def _open(self, data: Any, seed: int) -> Source:
+    def _open(self, data: Any, seed: int, shard: tuple[int, int]) -> Source:
         peeked, self._peeked = self._peeked, None
         if peeked and peeked[0] is data:
             return peeked[1]
@@ -235,8 +217,9 @@ class Trainer:
         repeats = is_mapping(data) and (config.last_step is not None or stops)
         if epochs is None and not repeats and not isinstance(data, Iterator):
             epochs = 1
+        size, shuffle = config.batch_size, config.shuffle
         return open_source(
-            data, batch_size=config.batch_size, shuffle=config.shuffle, seed=seed, epochs=epochs
+            data, batch_size=size, shuffle=shuffle, seed=seed, epochs=epochs, shard=shard
         )
 
     def _rereadable(self, data: Any) -> Any:
@@ -254,16 +237,15 @@ class Trainer:
     def _rules(self, program: Program) -> list[Callable[..., str | None]]:
         return [*self.feed_rules, *rules_of([*program.model.hooks, *self.hooks])]
 
-    def _make(self, facts: Mapping[str, Any], seed: int, *, fed: bool) -> Program:
+    def _make(self, facts: Mapping[str, Any], seed: int) -> Built:
         build, freeze = self.build, tuple(self.config.freeze)
         if isinstance(build, Model):
             if self.params or freeze:
                 raise UsageError("params and freeze need a build function, not a built Model.")
-            return Program(build, {}, seed, fed)
+            return Built(build, {})
         if not callable(build):
             raise UsageError(f"Trainer takes a build function or an mt.Model, not {build!r}.")
-        built = build_model(build, self.params, seed=seed, facts=facts, freeze=freeze)
-        return Program(built.model, built.params, seed, fed)
+        return build_model(build, self.params, seed=seed, facts=facts, freeze=freeze)
 
     def _built(self, data: Any = None) -> Program:
         """The model as it was trained, even by another process."""
@@ -273,7 +255,8 @@ class Trainer:
             if not recorded and data is not None and not isinstance(data, Iterator):
                 with contextlib.closing(open_source(data, batch_size=1, role="data")) as source:
                     facts = {k: v() if callable(v) else v for k, v in source.facts().items()}
-            self._program = self._make(facts, self._seed(recorded), fed=True)
+            built = self._make(facts, seed := self._seed(recorded))
+            self._program = Program(built.model, built.params, seed, fed=True)
         return self._program
 
     def _weights(self, which: str | int, data: Any = None, required: bool = True) -> Inference:

@@ -1,0 +1,47 @@
+"""Private parts of training on many devices: placing built ops, seeing gradients, sync tokens."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import imperative_grad
+from tensorflow.python.ops import gradients_util
+from tensorflow.python.training.sync_replicas_optimizer import _SyncReplicasOptimizerHook
+
+_patching = threading.RLock()
+
+
+def set_device(op: tf.Operation, device: str) -> None:
+    op._set_device(device)
+
+
+@contextlib.contextmanager
+def seeing_gradients(see: Callable[[list[Any], list[Any], list[Any]], None]) -> Iterator[None]:
+    """Call `see(ys, xs, gradients)` for every `tf.gradients` and `GradientTape.gradient`."""
+
+    def watched(function: Callable[..., Any], first: int) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            gradients = function(*args, **kwargs)
+            ys, xs = map(tf.nest.flatten, args[first : first + 2])
+            see(ys, xs, list(gradients))
+            return gradients
+
+        return call
+
+    with _patching:
+        symbolic, taped = gradients_util._GradientsHelper, imperative_grad.imperative_grad
+        gradients_util._GradientsHelper = watched(symbolic, 0)
+        imperative_grad.imperative_grad = watched(taped, 1)
+        try:
+            yield
+        finally:
+            gradients_util._GradientsHelper, imperative_grad.imperative_grad = symbolic, taped
+
+
+def withhold_spare_tokens(hook: Any) -> None:
+    """By default a `SyncReplicasOptimizer` has tokens enough for one replica to pass for all."""
+    if type(hook) is _SyncReplicasOptimizerHook and hook._num_tokens == -1:
+        optimizer = hook._sync_optimizer
+        hook._num_tokens = max(0, optimizer._replicas_to_aggregate - optimizer._total_num_replicas)

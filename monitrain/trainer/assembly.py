@@ -1,0 +1,57 @@
+"""The hooks of a Trainer's run, in the order in which they see a step."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensorflow.compat import v1
+
+from monitrain.config import Config
+from monitrain.hooks import CheckpointSaverHook, EvalHook, StopAtStepHook
+from monitrain.hooks.summaries import BoardHook
+from monitrain.session.upgrade import canonical, savers_in, upgraded
+from monitrain.trainer.curves import GraphSummariesHook, TrainMetricsHook
+from monitrain.trainer.program import Program
+from monitrain.trainer.progress import ProgressHook
+from monitrain.trainer.record import RecordHook
+from monitrain.trainer.supply import Supply
+
+
+def step_hooks(
+    program: Program, supply: Supply, config: Config, given: Sequence[Any], eval_data: Any
+) -> list[Any]:
+    """Those that shape or watch the steps, which `check` needs too."""
+    hooks: list[Any] = [supply]
+    if config.last_step is not None:
+        hooks.append(StopAtStepHook(last_step=config.last_step))
+    own = list(upgraded([*program.model.hooks, *given]))
+    stops = [hook for hook in own if isinstance(hook, StopAtStepHook)]
+    hooks += [*stops, TrainMetricsHook(program, supply, config.log_every_steps)]
+    if config.run_dir and config.log_every_steps and v1.get_collection("summaries"):
+        train_events = os.path.join(config.run_dir, "train")
+        hooks.append(GraphSummariesHook(train_events, config.log_every_steps))
+    if eval_data is not None:
+        every, size = config.eval_every_steps, config.batch_size
+        hooks.append(EvalHook(data=eval_data, every_steps=every, batch_size=size))
+    return hooks + [hook for hook in own if not isinstance(hook, StopAtStepHook)]
+
+
+def writers(
+    program: Program,
+    supply: Supply,
+    config: Config,
+    directory: str,
+    scaffold: v1.train.Scaffold,
+    specs: Mapping[Any, Any],
+    others: Sequence[Any],
+) -> list[Any]:
+    """Those that write to `directory` and to the terminal."""
+    hooks: list[Any] = []
+    if config.run_dir:
+        curves = {name: os.path.join(directory, name) for name in ("train", "eval")}
+        hooks.append(RecordHook(program, config, specs))
+        hooks.append(BoardHook(curves["train"], curves, config.log_every_steps))
+    if canonical(directory) not in savers_in(others):
+        secs, steps = config.save_every_secs, config.save_every_steps
+        hooks.append(CheckpointSaverHook(directory, secs, steps, scaffold=scaffold))
+    return [*hooks, *([ProgressHook(supply)] if config.progress else [])]

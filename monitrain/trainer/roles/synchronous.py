@@ -1,0 +1,5 @@
+from monitrain.trainer.roles.worker import Worker
+
+
+class Synchronous(Worker):
+    pass
