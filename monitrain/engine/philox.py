@@ -15,6 +15,7 @@ _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _LOW = 0xFFFFFFFF
+_SCRAMBLING_KEY = 0x02461E29_3EC8F720
 
 
 def draw(shape: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, *, normal: bool) -> tf.Tensor:
@@ -27,6 +28,13 @@ def draw(shape: tf.Tensor, key: tf.Tensor, counter: tf.Tensor, *, normal: bool) 
     lanes = xla_barrier(*pairs[0], *pairs[1])
     (numbers,) = xla_barrier(tf.reshape(tf.stack(lanes, axis=1), [-1]))
     return tf.reshape(numbers[:size], shape)
+
+
+def key_and_counter(seed: tf.Tensor) -> list[tf.Tensor]:
+    """Where the stream of a stateless op's `seed` starts: one block, with the seed as counter."""
+    counter = tf.bitcast(tf.cast(seed, tf.int64), tf.uint64)
+    key, high = _blocks(tf.constant(1), tf.constant(_SCRAMBLING_KEY, tf.uint64), counter)
+    return list(xla_barrier(key, tf.concat([tf.zeros_like(high), high], 0)))
 
 
 def _blocks(count: tf.Tensor, key: tf.Tensor, counter: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

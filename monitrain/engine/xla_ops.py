@@ -44,6 +44,7 @@ _SUITED = (PASS_THROUGH | BRANCHES | CALLS | _DIVISIONS | _RANDOM) | _names(
     Relu ReluGrad Relu6 Relu6Grad LeakyRelu LeakyReluGrad Elu EluGrad Selu SeluGrad Softplus
     SoftplusGrad Sigmoid SigmoidGrad Tanh TanhGrad Softmax LogSoftmax
     SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
+    StatelessRandomGetKeyCounter
     """
 )
 _FLOATS = (tf.float32, tf.float64)
@@ -103,6 +104,8 @@ def rebuild(op: tf.Operation, inputs: list[Any]) -> list[tf.Tensor]:
     """Do what `op` does to `inputs`, in the form that is best under XLA."""
     if op.type in _RANDOM:
         return [philox.draw(*inputs[:3], normal=op.type == "StatelessRandomNormalV2")]
+    if op.type == "StatelessRandomGetKeyCounter":
+        return philox.key_and_counter(inputs[0])
     if op.type == "MatMul" and op.get_attr("transpose_a") and not op.get_attr("transpose_b"):
         a, b = inputs  # The gradient of a layer's weights.
         if _is_narrow(b) and not _is_narrow(a):
