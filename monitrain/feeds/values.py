@@ -83,14 +83,15 @@ class Slot:
                 return _as_text(value)
             if self._dtype.names:  # Quantised types are records.
                 return np.asarray(value, self._dtype)
-            return self._as_numbers(np.asarray(value))
+            return self._as_numbers(value)
         except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             if "inhomogeneous" in str(error):
                 raise Unfit("The value's rows differ in length. Pad them to one length.") from None
             reason = f"{quote(value)} does not convert to {self._type.name}: {error}"
             raise Unfit(reason) from None
 
-    def _as_numbers(self, given: np.ndarray) -> np.ndarray:
+    def _as_numbers(self, value: Any) -> np.ndarray:
+        given = np.asarray(value)
         if given.dtype == self._dtype:
             return given
         if self._is_wide_float and given.dtype.kind in "biuf":
@@ -106,7 +107,9 @@ class Slot:
                 raise Unfit(f"{_first(given, given.imag != 0)} would lose its imaginary part.")
             given = given.real
         with np.errstate(all="ignore"):
-            return self._compare(given, given.astype(self._dtype))
+            # Stock casts the value itself, and NumPy 1 reads "0" as True there but not in an array.
+            source = value if given.dtype.kind in "SU" else given
+            return self._compare(given, np.asarray(source, self._dtype))
 
     def _compare(self, given: np.ndarray, cast: np.ndarray) -> np.ndarray:
         meant = given

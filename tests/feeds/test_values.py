@@ -79,6 +79,7 @@ BAD = [
     (tf.bool, 0.5, "0.5 would become True"),
     (tf.bool, 2, "2 would become True"),
     (tf.bool, "0", "'0' would become True"),
+    (tf.bool, [b"1", b"0"], "b'0' at [1] would become True"),
     (tf.string, ["a", 3], "3 at [1] is not str or bytes"),
 ]
 
