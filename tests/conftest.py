@@ -2,6 +2,7 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
+import keras
 import pytest
 import tensorflow as tf
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "keras_3: skipped where Keras is older than 3")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("keras_3") and keras.__version__.startswith("2."):
+        pytest.skip("needs Keras 3, which comes with TensorFlow 2.16 and later")
 
 
 @pytest.fixture

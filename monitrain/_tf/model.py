@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.saved_model.utils_impl import build_tensor_info_internal
 
 _KERAS_3_STATE = "keras.src.backend.common.global_state"
 _KERAS_3_FRESH = ("object_name_uids", "global_seed_generator", "global_random_seed")
 _KERAS_2_BACKENDS = ("tf_keras.src.backend", "keras.src.backend")
 _KERAS_SOURCE = re.compile(r"[\\/](tf_)?keras[\\/]src[\\/]")
+_KERAS_2_SOURCE = re.compile(r"keras.src.engine.base_layer")
 _OPTIMIZER_SOURCE = re.compile(r"(keras.src.optimizers|python.training.optimizer\.py)")
 _PATCHING = threading.RLock()
 _IDENTICAL, _NOT_IDENTICAL = tf.Tensor.__eq__, tf.Tensor.__ne__
@@ -140,6 +142,11 @@ def eager_mode() -> contextlib.AbstractContextManager[None]:
     return tf.__internal__.eager_context.eager_mode()
 
 
+def eager_is_disabled() -> bool:
+    """Whether eager mode is off for the whole process, and not just inside a graph."""
+    return context.default_execution_mode == context.GRAPH_MODE
+
+
 @contextlib.contextmanager
 def fresh_keras_state() -> Iterator[None]:
     """Give Keras new name counters and random generators, then put back all that it had."""
@@ -165,7 +172,8 @@ def _keras_states() -> list[dict[str, Any]]:
     """This thread's global state in each Keras; an empty one for a Keras that is not loaded."""
     holders = [
         getattr(sys.modules.get(_KERAS_3_STATE), "GLOBAL_STATE_TRACKER", None),
-        *(getattr(sys.modules.get(name), "_SEED_GENERATOR", None) for name in _KERAS_2_BACKENDS),
+        *_keras_2("_SEED_GENERATOR"),
+        *_keras_2("_SESSION"),
     ]
     return [{} if holder is None else vars(holder) for holder in holders]
 
@@ -173,6 +181,21 @@ def _keras_states() -> list[dict[str, Any]]:
 def _keras_2(attribute: str) -> list[Any]:
     backends = (sys.modules.get(name) for name in _KERAS_2_BACKENDS)
     return [getattr(backend, attribute) for backend in backends if hasattr(backend, attribute)]
+
+
+def take_keras_2_weights(graph: tf.Graph) -> list[tuple[tf.Variable, Any]]:
+    """The values in the session that Keras 2 opens to set weights in `graph`, which is closed."""
+    weights: list[tuple[tf.Variable, Any]] = []
+    for holder in _keras_2("_SESSION"):
+        if getattr(holder.session, "graph", None) is graph:
+            variables = graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
+            held = [v for v in variables if getattr(v, "_keras_initialized", False)]
+            weights += zip(held, holder.session.run(held), strict=True)
+            holder.session.close()
+            holder.session = None
+            for variable in held:
+                variable._keras_initialized = False  # Keras's next session has to start it again.
+    return weights
 
 
 def keras_method(op: tf.Operation) -> str | None:
@@ -196,7 +219,16 @@ def set_initial_value(variable: tf.Variable, value: tf.Tensor) -> None:
 
 def made_by_optimizer(op: tf.Operation) -> bool:
     """Whether an optimiser of TensorFlow or Keras made `op`, as it does its slots and counters."""
-    return any(_OPTIMIZER_SOURCE.search(f.filename) for f in getattr(op, "traceback", None) or ())
+    return _made_in(_OPTIMIZER_SOURCE, op)
+
+
+def made_by_keras_2(op: tf.Operation) -> bool:
+    """Whether a layer of Keras 2 made `op`."""
+    return _made_in(_KERAS_2_SOURCE, op)
+
+
+def _made_in(source: re.Pattern[str], op: tf.Operation) -> bool:
+    return any(source.search(frame.filename) for frame in getattr(op, "traceback", None) or ())
 
 
 def tensor_info(tensor: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import tensorflow as tf
 
 from monitrain._tf.graph import function_def
-from monitrain._tf.model import add_control_inputs, keras_method
+from monitrain._tf.model import add_control_inputs, keras_method, made_by_keras_2
 from monitrain.diagnostics.step import Step
 from monitrain.graphs import (
     Fetch,
@@ -22,6 +22,7 @@ from monitrain.graphs import (
 
 _LISTED = 6
 _CALL_LAYER = "Call the layer with mt.call_layer(layer, x, training=...)"
+_ORDER_IT = "Order it against the train op with tf.control_dependencies"
 _NO_GRADIENT = {
     *("StopGradient", "PreventGradient", "PyFunc", "PyFuncStateless"),
     *("Round", "Rint", "Floor", "Ceil", "ZerosLike", "OnesLike"),
@@ -119,15 +120,16 @@ def _unclear(
     variable: tf.Variable, writes: list[tf.Operation], fetches: list[tf.Operation], *, listed: bool
 ) -> str | None:
     """Why the forgotten `writes` cannot simply run beside the train op, if they cannot."""
+    fix = _ORDER_IT if listed or made_by_keras_2(writes[0]) else _CALL_LAYER
     if None in fetches:
         reason = "it is inside a cond or a loop"
+        fix = _ORDER_IT if listed else _out_of_control_flow(variable)
     elif variable.trainable:
         reason = "it could come before or after the optimiser's own"
     elif sum(write.type == "AssignVariableOp" for write in writes) > 1 and not listed:
         reason = f"there are {len(writes)} of them, which would overwrite one another"
     else:
         return None
-    fix = "Order it against the train op with tf.control_dependencies" if listed else _CALL_LAYER
     return (
         f"The train op never runs the update of {variable.op.name}{_where(writes[0])}, and it "
         f"cannot be added, because {reason}. {fix}."
@@ -143,9 +145,14 @@ def _dropped_in_functions(step: Step) -> Iterable[str]:
             if op in step.ops and keras_method(variable.op) and _drops_a_write(op):
                 yield (
                     f"The update of {variable.op.name} never runs, because it is inside "
-                    f"{op.name}{_where(op)}, which does not wait for it. {_CALL_LAYER}; "
-                    "training may be a tensor."
+                    f"{op.name}{_where(op)}, which does not wait for it. "
+                    f"{_out_of_control_flow(variable)}."
                 )
+
+
+def _out_of_control_flow(variable: tf.Variable) -> str:
+    keras_2 = "Call the layer outside the cond or loop, as layer(x, training=...)"
+    return f"{keras_2 if made_by_keras_2(variable.op) else _CALL_LAYER}; training may be a tensor"
 
 
 def _drops_a_write(op: tf.Operation) -> bool:

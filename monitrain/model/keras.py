@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.model import as_in_tf_function, eager_mode, keras_loss
+from monitrain._tf.model import as_in_tf_function, eager_is_disabled, eager_mode, keras_loss
 from monitrain.errors import UsageError
 from monitrain.model import keras_io, keras_parts
 from monitrain.model.isolation import isolated, isolated_once
@@ -33,7 +33,7 @@ class KerasBuild:
     hooks: Sequence[Any]
 
     def __post_init__(self) -> None:
-        if hasattr(self.make_model, "weights") and not isinstance(self.make_model, type):
+        if hasattr(type(self.make_model), "weights"):
             raise UsageError(
                 "from_keras takes a function that makes the model, not the model, because its "
                 "variables must be created in the Trainer's graph. Pass make_model, not "
@@ -121,6 +121,12 @@ def to_keras(model: Model, variables: Mapping[str, np.ndarray]) -> Any:
         raise UsageError(
             "Only a model from mt.Model.from_keras can become a Keras model. "
             "For any other, variables() gives the weights and export() a SavedModel."
+        )
+    if eager_is_disabled():
+        raise UsageError(
+            "A Keras 3 model cannot predict or be saved in this process, which has turned eager "
+            "mode off. Use predict(), variables() or export(), or open the run directory in a "
+            "process that does not call disable_v2_behavior() or disable_eager_execution()."
         )
     return model.keras(variables)
 

@@ -94,13 +94,21 @@ def _results(metrics: Any) -> dict[str, tf.Tensor]:
 
 def _in_this_graph(part: Any) -> Any:
     """A metric or optimiser, made again from its config if its variables are elsewhere."""
+    import keras
+
     graph = tf.compat.v1.get_default_graph()
     variables = getattr(part, "variables", None)
     if variables is None:
         return part
     if variables and all(getattr(v.handle, "graph", None) is graph for v in variables):
         return part
-    with eager_mode():
+    # A rate that was made in another graph, as with eager mode off, has only its initial value.
+    rates = [
+        (v, tf.get_static_value(v.value.initial_value))
+        for v in variables
+        if v.name == "learning_rate" and tf.is_symbolic_tensor(v.handle)
+    ]
+    with eager_mode(), keras.StatelessScope(rates):
         config = part.get_config()
     if hasattr(part, "apply_gradients"):
         del config["name"]  # It counts the optimisers made so far, and would rename variables.

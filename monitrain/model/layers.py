@@ -18,6 +18,7 @@ from monitrain._tf.model import (
     seed_generators,
     set_initial_value,
     set_keras_notes,
+    take_keras_2_weights,
 )
 from monitrain.errors import UsageError
 from monitrain.graphs import writers
@@ -117,8 +118,11 @@ def require_keras_3(layer: Any, feature: str, otherwise: str) -> None:
 def adopt_set_weights(variable: tf.Variable) -> None:
     """Start `variable` from what `set_weights` or `load_weights` gave it.
 
-    In a graph they only add an assignment, and drop it.
+    In a graph Keras 3 only adds an assignment, and drops it. Keras 2 runs it in a session of its
+    own, which has to be read whole and closed before the graph is edited.
     """
+    for weight, value in take_keras_2_weights(tf.compat.v1.get_default_graph()):
+        set_initial_value(weight, tf.constant(value, weight.dtype.base_dtype))
     # The variables of a distribution strategy are wrappers, with no op of their own.
     users = variable.op.outputs[0].consumers() if isinstance(variable.op, tf.Operation) else []
     assigns = [

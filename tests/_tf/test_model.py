@@ -1,6 +1,7 @@
 import concurrent.futures
 
 import keras
+import pytest
 import tensorflow as tf
 import tf_keras
 from tf_keras.src import backend as keras_2
@@ -47,6 +48,7 @@ def test_a_variable_can_be_made_untrainable(graph):
     assert v1.trainable_variables() == []
 
 
+@pytest.mark.keras_3
 def test_a_creator_finds_the_keras_variable(graph):
     owners = []
 
@@ -61,6 +63,7 @@ def test_a_creator_finds_the_keras_variable(graph):
     assert owners[1] is variable
 
 
+@pytest.mark.keras_3
 def test_who_made_an_op(graph):
     layer = keras.layers.Dropout(0.5)
     result = layer(tf.ones([2]), training=True)
@@ -77,6 +80,7 @@ def test_keras_keeps_masks_and_logits_on_the_tensor(graph):
     assert set(private.keras_notes(keras.activations.softmax(tf.ones([1, 2])))) == {"_keras_logits"}
 
 
+@pytest.mark.keras_3
 def test_both_versions_of_keras_get_fresh_state_and_their_own_back(monkeypatch):
     generator = object()
     monkeypatch.setattr(keras_2._SEED_GENERATOR, "generator", generator, raising=False)

@@ -96,7 +96,7 @@ def test_an_imported_graphs_slots_start_afresh(source, graph):
 
 def test_keras_optimiser_state_starts_afresh(tmp_path, graph):
     layer = keras.layers.BatchNormalization(name="norm")
-    layer.build([None, 2])
+    layer(tf.ones([1, 2]))
     keras.optimizers.Adam().build(layer.trainable_variables)
     with v1.Session() as session:
         session.run(v1.global_variables_initializer())

@@ -120,6 +120,7 @@ def test_a_model_files_own_flags_work_and_their_text_is_not_stored(cli):
     assert err.count("Warning: This run was trained with --key") == 1
 
 
+@pytest.mark.keras_3
 def test_a_keras_model_is_named_by_its_attribute(cli):
     pathlib.Path("net.py").write_text(
         "import keras, monitrain as mt\n"

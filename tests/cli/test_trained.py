@@ -22,7 +22,7 @@ def test_evaluate_predict_and_export_agree_with_training(cli):
     np.savez("new.npz", x=x)
     cli("predict --run_dir=a --data=new.npz --checkpoint=10")
     cli("export --run_dir=a --checkpoint=10")
-    served = tf.saved_model.load("a/export").signatures["serving_default"](x=x)
+    served = tf.saved_model.load("a/export").signatures["serving_default"](x=tf.constant(x))
     np.testing.assert_allclose(served["logits"], np.load("a/predictions.npz")["logits"], atol=1e-5)
     assert "overwrite the data" in cli("predict --run_dir=a --data=new.npz --output=new.npz", 1).err
 

@@ -67,6 +67,7 @@ def test_forgotten_statistics_are_updated_for_the_trained_tower_only(x, training
     assert means == pytest.approx([1.5, 0, 0])
 
 
+@pytest.mark.keras_3
 def test_a_second_call_finds_the_same_and_changes_nothing(x, graph):
     hidden = keras.layers.BatchNormalization()(x, training=True)
     train_op, loss = minimize(keras.layers.Dropout(0.5)(hidden, training=True))
@@ -76,6 +77,7 @@ def test_a_second_call_finds_the_same_and_changes_nothing(x, graph):
     assert (len(first.updates), graph.as_graph_def()) == (3, definition)
 
 
+@pytest.mark.keras_3
 def test_dropout_draws_the_masks_that_keras_would(x):
     layer = keras.layers.Dropout(0.5, seed=1)
     layer(v1.placeholder(tf.float32, x.shape), training=True)
@@ -88,6 +90,7 @@ def test_dropout_draws_the_masks_that_keras_would(x):
     np.testing.assert_equal([step[0] for step in steps], expected)
 
 
+@pytest.mark.keras_3
 def test_keras_noise_drawn_outside_a_layer_changes_too(x):
     noise = keras.random.normal([], seed=keras.random.SeedGenerator(1))
     train_op, findings = examine(x + noise, x)
@@ -110,8 +113,8 @@ def twice(layer, x):
     return layer(layer(x, training=True), training=True)
 
 
-def in_cond(x, training):
-    layer = keras.layers.BatchNormalization()
+def in_cond(x, training, layers=keras.layers):
+    layer = layers.BatchNormalization()
     layer.build(x.shape)
     return tf.cond(training, lambda: layer(x, training=True), lambda: layer(x, training=False))
 
@@ -131,9 +134,15 @@ def in_cond(x, training):
         ),
     ],
 )
+@pytest.mark.keras_3
 def test_what_is_unclear_is_refused(x, training, forward, message):
     _, findings = examine(forward(x, training), x, training)
     assert any(message in error and "test_mistakes.py:" in error for error in findings.errors)
+
+
+def test_keras_2_is_not_sent_to_call_layer(x, training):
+    errors = examine(in_cond(x, training, tf_keras.layers), x, training)[1].errors
+    assert errors and all("outside the cond" in e and "call_layer" not in e for e in errors)
 
 
 def frozen(x):
@@ -159,7 +168,10 @@ RIGHT = {
     "inference": lambda x, t: keras.layers.BatchNormalization()(x, training=False),
     "v1 inference": lambda x, t: batch_normalization(x, training=False),
     "wired": lambda x, t: wired(x),
-    "call_layer": lambda x, t: call_layer(keras.layers.BatchNormalization(), x, training=t),
+    "call_layer": pytest.param(
+        lambda x, t: call_layer(keras.layers.BatchNormalization(), x, training=t),
+        marks=pytest.mark.keras_3,
+    ),
     "manual assigns": lambda x, t: with_manual_assigns(x),
     "stateful dropout": lambda x, t: tf.nn.dropout(x, 0.5, seed=1),
     "fixed noise": lambda x, t: x + tf.random.stateless_normal([3], [1, 2]),

@@ -106,7 +106,7 @@ def test_the_op_and_its_line_are_named(failure, place, version, forward):
 @pytest.mark.parametrize("resource", [False, True])
 def test_ranges_come_from_the_weights_before_the_update(failure, resource):
     w = weight([2.5, 7.0], resource)
-    loss = tf.reduce_sum(w + 0 * root(w))
+    loss = tf.reduce_sum(w + 1e-30 * root(w))  # TensorFlow may fold a product with 0 away.
     message = failure([minimise(loss, rate=1.0), loss], steps=9)
     assert "step 4: Sum:0 is nan" in message
     assert "float32[2] from -0.5 to 4\n" in message

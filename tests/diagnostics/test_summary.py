@@ -1,4 +1,5 @@
 import keras
+import pytest
 import tensorflow as tf
 from rich.console import Console
 
@@ -29,6 +30,7 @@ def test_variables_totals_and_one_line_of_optimiser_state(graph):
     ]
 
 
+@pytest.mark.keras_3
 def test_a_subclassed_keras_model(graph):
     class Net(keras.Model):
         def __init__(self):

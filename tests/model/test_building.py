@@ -64,13 +64,20 @@ def in_another_graph():
         (lambda: keras.Sequential(), {}, "returned a Sequential.*from_keras"),
         (in_another_graph, {}, "another graph"),
         (lambda: v1.get_variable("global_step", []), {}, "float32, and must be an integer"),
-        (lambda: v1.layers.dense(tf.ones([1, 1]), 1), {}, "legacy.*TF_USE_LEGACY_KERAS=1"),
-        (lambda: v1.nn.rnn_cell.GRUCell(1), {}, "legacy.*TF_USE_LEGACY_KERAS=1"),
     ],
 )
 def test_mistakes_are_named(build, params, message):
     with pytest.raises(mt.UsageError, match=message):
         built(build, params)
+
+
+@pytest.mark.keras_3
+@pytest.mark.parametrize(
+    "build", [lambda: v1.layers.dense(tf.ones([1, 1]), 1), lambda: v1.nn.rnn_cell.GRUCell(1)]
+)
+def test_v1_layers_name_their_extra(build):
+    with pytest.raises(mt.UsageError, match=r"legacy.*TF_USE_LEGACY_KERAS=1"):
+        built(build)
 
 
 def collected(name):
@@ -106,6 +113,7 @@ def random_everywhere():
 
 
 @pytest.mark.parametrize("seed", [0, 2**32, 2**63 - 1])
+@pytest.mark.keras_3
 def test_one_seed_gives_one_model_with_the_same_names(seed):
     first, again, other = (
         values(built(random_everywhere, seed=s).model, steps=2) for s in (seed, seed, seed ^ 5)
@@ -118,6 +126,7 @@ def test_one_seed_gives_one_model_with_the_same_names(seed):
 
 
 @pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.keras_3
 def test_the_callers_generators_and_names_are_untouched(fails):
     def build():
         keras.config.set_dtype_policy("float64")
@@ -144,6 +153,7 @@ def test_the_callers_generators_and_names_are_untouched(fails):
         tf.random.set_seed(None)
 
 
+@pytest.mark.keras_3
 def test_nothing_keeps_the_graph_alive():
     def make():
         return keras.Sequential(
@@ -169,7 +179,7 @@ def two_parts(listed=None):
     return finish(result, var_list=var_list and [getattr(v, "_value", v) for v in var_list])
 
 
-@pytest.mark.parametrize("listed", [None, "keras"])
+@pytest.mark.parametrize("listed", [None, pytest.param("keras", marks=pytest.mark.keras_3)])
 def test_frozen_variables_do_not_move(listed):
     model = built(two_parts, {"listed": listed}, freeze=["^body"]).model
     before, after = values(model), values(model, steps=1)

@@ -13,6 +13,7 @@ from monitrain.diagnostics.mistakes import Findings, find_mistakes
 from monitrain.model.building import build_model
 from monitrain.model.keras import to_keras
 
+pytestmark = pytest.mark.keras_3
 v1 = tf.compat.v1
 RNG = np.random.default_rng(0)
 DATA = {"x": RNG.normal(1, 2, (16, 5)).astype("float32"), "y": RNG.integers(0, 3, 16)}

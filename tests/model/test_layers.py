@@ -2,12 +2,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import tf_keras
 from keras import layers
 
-import monitrain as mt
 from monitrain.model import call_layer
 
+pytestmark = pytest.mark.keras_3
 v1 = tf.compat.v1
 BATCH = np.full((50, 2), 2.0, np.float32)
 
@@ -76,11 +75,6 @@ def test_a_frozen_layer_is_not_among_the_trainable_variables(x):
     frozen.trainable = False
     call_layer(head, call_layer(frozen, x, training=True), training=True)
     assert [v.name for v in v1.trainable_variables()] == [w.value.name for w in head.weights]
-
-
-def test_a_keras_2_layer_is_told_what_to_do(x):
-    with pytest.raises(mt.UsageError, match="Call it directly"):
-        call_layer(tf_keras.layers.Dense(1), x, training=True)
 
 
 def test_variables_are_named_by_scope_and_keras_path(x):

@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import monitrain as mt
+from tests.support import config, same_bits
 
 v1 = tf.compat.v1
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
@@ -25,15 +26,18 @@ def printed_by(example, capsys, *args):
     return [float(number) for number in re.findall(r": (\d\.\d+)$", capsys.readouterr().out, re.M)]
 
 
+@pytest.mark.keras_3
 def test_the_keras_model_example(capsys):
     ours, in_keras = printed_by("keras_model.py", capsys)[-2:]
     assert ours == in_keras > 0.95
 
 
+@pytest.mark.keras_3
 def test_the_keras_layers_example(capsys):
     assert printed_by("keras_layers.py", capsys)[-1] > 0.95
 
 
+@pytest.mark.keras_3
 def test_the_export_example(capsys, tmp_path):
     assert printed_by("export.py", capsys, str(tmp_path))[-1] == 0.25
 
@@ -57,6 +61,7 @@ def trainer(**options):
     return mt.Trainer(build, mt.Config(seed=0, batch_size=16, progress=False, **options))
 
 
+@pytest.mark.keras_3
 def test_a_keras_run_resumes_exactly_whatever_is_evaluated(tmp_path):
     straight = trainer(last_step=9)
     straight.train(DATA)
@@ -70,6 +75,7 @@ def test_a_keras_run_resumes_exactly_whatever_is_evaluated(tmp_path):
     assert reopened.evaluate(DATA) == reopened.evaluate(DATA)
 
 
+@pytest.mark.keras_3
 def test_keras_layers_called_directly_are_mended(caplog):
     def build():
         x = v1.placeholder(tf.float32, [None, 4])
@@ -88,8 +94,10 @@ def test_keras_layers_called_directly_are_mended(caplog):
 
 
 LEGACY = """
-import gc, weakref
-import keras, numpy as np, tensorflow as tf
+import gc, os, sys, weakref
+if "TF_USE_LEGACY_KERAS" not in os.environ:
+    sys.modules["tf_keras"] = None  # TensorFlow 2.15 needs no extra.
+import numpy as np, tensorflow as tf
 import monitrain as mt
 v1 = tf.compat.v1
 v1.disable_v2_behavior()
@@ -105,9 +113,6 @@ def build():
     train_op = v1.train.AdamOptimizer().minimize(loss)
     return mt.Model(inputs={"x": x}, train_op=train_op, loss=loss, training=training)
 
-def make():
-    return keras.Sequential([keras.layers.GRU(2, dropout=0.5), keras.layers.Dense(1)])
-
 def trained(build, data, **options):
     trainer = mt.Trainer(build, mt.Config(last_step=2, seed=0, progress=False, **options))
     trainer.train(data)
@@ -120,16 +125,64 @@ assert first["batch_normalization/moving_mean"].tolist() == [5, 5]
 assert "dense/kernel/Adam" in first and "rnn/gru_cell/gates/kernel/Adam" not in first
 gc.collect()
 assert not any(graph() for graph in graphs)
-trainer = trained(mt.Model.from_keras(make, loss="mse", optimizer="sgd"), {"x": x, "y": x[:, 0, 0]})
-assert trainer.variables()["sequential/dense/bias"] > 0
-assert len(trainer.keras_model().weights) == 5
+"""
+
+KERAS_3 = """
+import keras, numpy as np, pytest, tensorflow as tf
+import monitrain as mt
+
+def make():
+    layers = keras.layers
+    return keras.Sequential([layers.GRU(2, dropout=0.5), layers.BatchNormalization()])
+
+def trained():
+    options = {"optimizer": keras.optimizers.Adam(0.3), "metrics": [keras.metrics.R2Score()]}
+    build = mt.Model.from_keras(make, loss="mse", **options)
+    trainer = mt.Trainer(build, mt.Config(last_step=2, seed=0, progress=False))
+    trainer.train(data)
+    return trainer
+
+x = np.random.default_rng(0).normal(size=(4, 3, 2))
+data = {"x": x, "y": x[:, 0]}
+expected = trained().evaluate(data)
+tf.compat.v1.disable_v2_behavior()
+trainer = trained()
+assert trainer.evaluate(data) == pytest.approx(expected)
+with pytest.raises(mt.UsageError, match="turned eager mode off"):
+    trainer.keras_model()
 """
 
 
-def test_v1_layers_and_keras_3_with_v2_behaviour_off():
-    environment = os.environ | {"TF_USE_LEGACY_KERAS": "1"}
-    done = subprocess.run([sys.executable, "-c", LEGACY], env=environment, capture_output=True)
+@pytest.mark.parametrize(
+    "script", [LEGACY, pytest.param(KERAS_3, marks=pytest.mark.keras_3)], ids=["v1", "keras 3"]
+)
+def test_layers_with_v2_behaviour_off(script):
+    legacy = {} if keras.__version__.startswith("2.") else {"TF_USE_LEGACY_KERAS": "1"}
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, env=os.environ | legacy, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()[-3000:]
+
+
+@pytest.mark.keras_3
+def test_dropout_is_compiled_and_keeps_its_masks():
+    def make():
+        layers = keras.layers
+        hidden = [layers.Dense(8, use_bias=False), layers.BatchNormalization(), layers.Dropout(0.5)]
+        return keras.Sequential([*hidden, layers.Dense(1)])
+
+    build = mt.Model.from_keras(make, loss="mse", optimizer=keras.optimizers.SGD(1e-3))
+    data = {name: column[:48] for name, column in DATA.items()}
+    plan = mt.Trainer(build, config()).check(data).plan
+    assert plan.path == "xla"
+    fast, plain = (
+        mt.Trainer(build, config(last_step=plan.first_step + 60, fast=fast))
+        for fast in (True, False)
+    )
+    for each in (fast, plain):
+        each.train(data)
+    assert not same_bits(fast.variables(), plain.variables())  # Else XLA has not run.
+    for name, expected in plain.variables().items():
+        np.testing.assert_allclose(fast.variables()[name], expected, atol=1e-5, err_msg=name)
 
 
 def test_only_a_keras_model_becomes_one():

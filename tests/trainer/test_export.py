@@ -183,7 +183,8 @@ assert "monitrain" not in sys.modules
 """
 
 
-def test_run_time_shapes_load_in_a_process_with_only_tensorflow(tmp_path):
+@pytest.mark.parametrize("name", ["plain", pytest.param("keras", marks=pytest.mark.keras_3)])
+def test_run_time_shapes_load_in_a_process_with_only_tensorflow(tmp_path, name):
     def make():
         flatten = keras.layers.Lambda(rows, output_shape=(None, 2))
         dense, dropout = keras.layers.Dense(1), keras.layers.Dropout(0.5)
@@ -193,15 +194,18 @@ def test_run_time_shapes_load_in_a_process_with_only_tensorflow(tmp_path):
         x = v1.placeholder(tf.float32, [None, None, None, 2])
         return model_of({"x": x}, {"output": rows(x) @ v1.get_variable("w", [2, 1])})
 
-    images, expected = np.random.default_rng(0).normal(size=(2, 3, 5, 2)), []
-    builds = {"keras": mt.Model.from_keras(make, loss="mse", optimizer="adam"), "plain": plain}
-    for name, build in builds.items():
-        with tf.Graph().as_default():
-            model = build()
-            outputs = exported(model, tmp_path / name, feed={model.inputs["x"]: images})
-            expected.append(outputs["output"])
-    command = [sys.executable, "-c", LOAD, json.dumps(images.tolist()), *builds]
+    images = np.random.default_rng(0).normal(size=(2, 3, 5, 2))
+    build, weights = {
+        "plain": (plain, {"w"}),
+        "keras": (
+            mt.Model.from_keras(make, loss="mse", optimizer="adam"),
+            {"sequential/dense/kernel", "sequential/dense/bias"},
+        ),
+    }[name]
+    with tf.Graph().as_default():
+        model = build()
+        outputs = exported(model, tmp_path / name, feed={model.inputs["x"]: images})
+    command = [sys.executable, "-c", LOAD, json.dumps(images.tolist()), name]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    served = [json.loads(line) for line in printed.stdout.splitlines()]
-    np.testing.assert_allclose(served, expected, atol=1e-5)
-    assert saved_names(tmp_path / "keras") == {"sequential/dense/kernel", "sequential/dense/bias"}
+    np.testing.assert_allclose(json.loads(printed.stdout), outputs["output"], atol=1e-5)
+    assert saved_names(tmp_path / name) == weights

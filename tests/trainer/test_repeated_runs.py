@@ -38,7 +38,12 @@ def left_behind():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("build", "compiled"),
-    [(plain, False), (plain, True), (with_keras, False), (custom_gradient, False)],
+    [
+        (plain, False),
+        (plain, True),
+        pytest.param(with_keras, False, marks=pytest.mark.keras_3),
+        (custom_gradient, False),
+    ],
 )
 def test_a_run_leaves_nothing_behind_and_the_last_equals_the_first(tmp_path, build, compiled):
     steps = 5 + (first_compiled_step(build) if compiled else 0)
@@ -62,6 +67,7 @@ def test_the_data_is_free_without_a_full_collection():
         gc.enable()
 
 
+@pytest.mark.keras_3
 def test_the_users_graph_keras_model_and_generators_are_untouched():
     rows = np.ones((1, 2), "float32")
     theirs = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
