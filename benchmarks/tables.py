@@ -46,12 +46,12 @@ STEPS = {
     "mlp-batch-8": (2000, 3000),
     "mlp-batch-1024": (100, 400),
     "mlp-dropout": (2400, 2000),
-    "mlp-wide": (20, 200),
-    "cnn-batch-norm": (20, 120),
-    "lstm": (20, 200),
+    "mlp-wide": (100, 200),
+    "cnn-batch-norm": (100, 100),
+    "lstm": (100, 200),
     "embedding": (200, 2000),
-    "transformer": (20, 200),
-    "300-variables": (20, 200),
+    "transformer": (100, 100),
+    "300-variables": (100, 200),
 }
 
 

@@ -124,6 +124,10 @@ class EvalHook(Hook):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._results, self._evaluated = dict(state["history"]), None
 
+    def release_data(self) -> None:
+        """For a hook that will not run again, and may wait long for the garbage collector."""
+        self._data = None
+
     def _evaluate(self) -> None:
         run = self.run
         with self._open() as source:

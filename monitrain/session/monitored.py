@@ -27,6 +27,7 @@ from monitrain.session.stepping import StepAudit
 
 logger = logging.getLogger("monitrain")
 
+_Args, _Context = v1.train.SessionRunArgs, v1.train.SessionRunContext  # `v1` is slow to ask.
 _END_OF_INPUT = (tf.errors.OutOfRangeError, StopIteration)
 
 
@@ -216,9 +217,7 @@ class Session(v1.train.MonitoredSession):
                 f"Run called even after should_stop requested ({run.stop_reason}, at step "
                 f"{run.step}). Check should_stop() first, or call run_without_hooks()."
             )
-        context = v1.train.SessionRunContext(
-            v1.train.SessionRunArgs(fetches, feed_dict), run.session
-        )
+        context = _Context(_Args(fetches, feed_dict), run.session)
         caller = Request(self._caller, fetches, feed_dict)
         turn = Turn(context, caller, run.step + advances, options, metadata)
         in_hooks = True

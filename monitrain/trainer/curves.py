@@ -39,8 +39,7 @@ class TrainMetricsHook(Hook):
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._runner = Runner(session)
-        if (final := self._supply.final_step) is not None:
-            self.also_run_at(final)
+        self.also_run_at(self._supply.final_step or 0)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         streamed = self._metrics.read(self._runner)
@@ -63,6 +62,9 @@ class GraphSummariesHook(Hook):
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._writer = open_writer(self.run, self._directory)
+        # Keeping to the metrics' steps also spares TensorFlow optimising one more kind of run.
+        for supply in self.run.find(Supply):
+            self.also_run_at(supply.final_step or 0)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         logged = self.run.metrics.history

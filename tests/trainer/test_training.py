@@ -168,7 +168,7 @@ def test_everything_falls_on_its_own_step(tmp_path):
     assert hook.seen == [(step, step) for step in (13, 26, 39, 52, 65)]
     assert saved_steps(tmp_path) == [0, 20, 40, 60, 65]
     assert curve_steps(tmp_path / "train", "loss") == [30, 60, 65]
-    assert curve_steps(tmp_path / "train", "logits") == [30, 60]
+    assert curve_steps(tmp_path / "train", "logits") == [30, 60, 65]
     assert curve_steps(tmp_path / "eval", "loss") == [25, 50, 65]
     assert [step for step, _ in result.history["eval/accuracy"]] == [25, 50, 65]
     (events,) = (tmp_path / "train").iterdir()

@@ -11,6 +11,8 @@ from monitrain.feeds import FeedChecker, Prepared
 from monitrain.hooks.core.step import GlobalStep
 from monitrain.hooks.core.view import RunView
 
+_UNCHANGING = (v1.Operation, v1.Tensor, tuple)
+
 
 class _Facts(NamedTuple):
     writes: bool  # Whether the run changes variables.
@@ -36,7 +38,7 @@ class Executor:
         last, verdict = self._last_asked
         if fetches is not last:
             verdict = self.global_step.advanced_by(self.checker.flatten(fetches))
-            if isinstance(fetches, v1.Operation | v1.Tensor | tuple):  # These cannot change.
+            if isinstance(fetches, _UNCHANGING):
                 self._last_asked = fetches, verdict
         return verdict
 

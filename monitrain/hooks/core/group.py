@@ -17,6 +17,7 @@ from monitrain.hooks.core.view import RunView
 
 logger = logging.getLogger("monitrain")
 
+_Values = v1.train.SessionRunValues  # Looking a name up in `v1` is slow.
 _PROTOCOL = ("begin", "after_create_session", "before_run", "after_run", "end")
 
 
@@ -53,6 +54,7 @@ class HookGroup:
             if isinstance(hook, type) or not any(hasattr(hook, name) for name in _PROTOCOL):
                 raise UsageError(f"hooks must hold SessionRunHook instances, not {hook!r}.")
         self.members = list(map(Member, hooks, labels(hooks)))
+        self._nothing = _Values(None, v1.RunOptions(), v1.RunMetadata())
         self.join(run)
 
     def join(self, run: RunView) -> None:
@@ -94,7 +96,7 @@ class HookGroup:
         step, requests = turn.step, turn.requests
         for member in self._askers:
             if member.schedule is None or member.schedule.due(step):
-                args = member.hook.before_run(turn.context)
+                args = member.before_run(turn.context)
                 turn.slots[member] = 0 if args is None else len(requests)
                 if args is not None:
                     requests.append(member.request(args.fetches, args.feed_dict))
@@ -104,14 +106,16 @@ class HookGroup:
     def after_run(self, turn: Turn, results: Sequence[Any]) -> None:
         """Tell the hooks that are due. One's failure hides the step from none of the others."""
         run, context, failures = self.run, turn.context, []
-        options, metadata = turn.options or v1.RunOptions(), turn.metadata or v1.RunMetadata()
+        nothing = self._nothing
+        if turn.options is not None or turn.metadata is not None:
+            nothing = _Values(None, turn.options or nothing[1], turn.metadata or nothing[2])
         for member in self._listeners:
             slot, schedule = turn.slots.get(member), member.schedule
             if slot is None and (member.asks or (schedule and not schedule.due(run.step))):
                 continue
-            values = v1.train.SessionRunValues(results[slot] if slot else None, options, metadata)
+            values = _Values(results[slot], nothing[1], nothing[2]) if slot else nothing
             try:
-                member.hook.after_run(context, values)
+                member.after_run(context, values)
             except Exception as error:
                 failures.append(error)
             if context.stop_requested:

@@ -41,6 +41,9 @@ class Member:
         only_feeds: Whether all it does is feed declared values to every run.
     """
 
+    before_run: Any
+    after_run: Any
+
     def __init__(self, hook: Any, label: str) -> None:
         self.hook = hook
         self.label = label
@@ -53,6 +56,8 @@ class Member:
         hook = self.hook
         if not isinstance(hook, Driven):
             self.call("begin")
+            self.before_run = getattr(hook, "before_run", None)
+            self.after_run = getattr(hook, "after_run", None)
             return
         state = hook.__dict__  # Not `setattr`, as a hook may be a frozen dataclass.
         state.pop("_mt_adapter", None)
@@ -64,7 +69,8 @@ class Member:
         if hook.every_steps is not None or hook.every_secs is not None:
             self.schedule = Schedule(hook.every_steps, hook.every_secs)
         state["_mt_schedule"] = self.schedule
-        self.opaque, self.listens = self._overrides("before_run"), self._overrides("after_run")
+        self.before_run, self.after_run = self._direct("before_run"), self._direct("after_run")
+        self.opaque, self.listens = map(_is_override, (self.before_run, self.after_run))
         self.asks = self.opaque or hook.fetches is not None or bool(hook.feeds)
         busy = self.opaque or self.listens or hook.fetches is not None
         self.only_feeds = self.asks and not busy and self.schedule is None
@@ -87,6 +93,11 @@ class Member:
         inherited = getattr(v1.train.SessionRunHook, name)
         return getattr(method, "__func__", method) not in (None, inherited)
 
-    def _overrides(self, name: str) -> bool:
-        method = unadapted(type(self.hook), name)
-        return name in self.hook.__dict__ or method.__module__ != "monitrain.hooks.base"
+    def _direct(self, name: str) -> Any:
+        """A `Hook`'s method without its wrapper, which only a stock session needs."""
+        hook = self.hook
+        return hook.__dict__.get(name) or unadapted(type(hook), name).__get__(hook)
+
+
+def _is_override(method: Any) -> bool:
+    return getattr(method, "__module__", None) != "monitrain.hooks.base"
