@@ -187,7 +187,7 @@ def take_keras_2_weights(graph: tf.Graph) -> list[tuple[tf.Variable, Any]]:
     """The values in the session that Keras 2 opens to set weights in `graph`, which is closed."""
     weights: list[tuple[tf.Variable, Any]] = []
     for holder in _keras_2("_SESSION"):
-        if getattr(holder.session, "graph", None) is graph:
+        if holder.session is not None and holder.session.graph is graph:
             variables = graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
             held = [v for v in variables if getattr(v, "_keras_initialized", False)]
             weights += zip(held, holder.session.run(held), strict=True)
