@@ -47,8 +47,8 @@ class Job:
                 chosen = order[start : start + self.batch_size]
                 yield {name: column[chosen] for name, column in self.data.items()}
 
-    def dataset(self) -> tf.data.Dataset:
-        slices = tf.data.Dataset.from_tensor_slices(self.data)
+    def dataset(self, columns: dict) -> tf.data.Dataset:
+        slices = tf.data.Dataset.from_tensor_slices(columns)
         return slices.shuffle(4096, seed=0).repeat().batch(self.batch_size).prefetch(2)
 
 
@@ -63,10 +63,15 @@ def own_loop(
 ) -> float:
     with tf.Graph().as_default():
         if tf_data:  # The usual stock way: the graph reads the pipeline, and nothing is fed.
-            batch = v1.data.make_one_shot_iterator(job.dataset()).get_next()
-            model = _reading(job, batch)
+            columns = {name: v1.placeholder(c.dtype, c.shape) for name, c in job.data.items()}
+            iterator = v1.data.make_initializable_iterator(job.dataset(columns))
+            model = _reading(job, iterator.get_next())
+            scaffold = v1.train.Scaffold(
+                local_init_op=iterator.initializer,
+                local_init_feed_dict={columns[name]: job.data[name] for name in columns},
+            )
         else:
-            model = job.build()
+            model, scaffold = job.build(), None
         flags = {} if model.training is None else {model.training: True}
         hooks = [
             v1.train.StopAtStepHook(last_step=job.warm + job.steps),
@@ -74,7 +79,7 @@ def own_loop(
             v1.train.LoggingTensorHook({"loss": model.loss}, every_n_iter=100),
         ]
         hooks = [mt.hooks.FeedValidatorHook(hooks)] if validate else hooks
-        with session(checkpoint_dir=str(job.directory), hooks=hooks) as sess:
+        with session(checkpoint_dir=str(job.directory), hooks=hooks, scaffold=scaffold) as sess:
             for step, batch in enumerate(itertools.repeat({}) if tf_data else job.batches()):
                 if step == job.warm:
                     began = time.perf_counter()
@@ -91,12 +96,16 @@ def _reading(job: Job, batch: dict) -> mt.Model:
         return job.build()
 
 
-def trainer(job: Job, *, hooks: tuple = (), tf_data: bool = False) -> float:
+def trainer(
+    job: Job, *, hooks: tuple = (), tf_data: bool = False, fast_kernels: bool = False
+) -> float:
+    if fast_kernels:
+        mt.use_fast_kernels()
     config = mt.Config(
         run_dir=job.directory, last_step=job.warm + job.steps, batch_size=job.batch_size
     )
     stamps = _Stamps(every_steps=np.gcd(job.warm, job.steps))
-    data = job.dataset() if tf_data else job.data
+    data = job.dataset(job.data) if tf_data else job.data
     mt.Trainer(job.build, config, hooks=[stamps, *hooks]).train(data)
     return (stamps.times[job.warm + job.steps] - stamps.times[job.warm]) / job.steps
 

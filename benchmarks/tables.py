@@ -23,6 +23,7 @@ OURS = {
     "session": partial(contenders.own_loop, session=mt.MonitoredTrainingSession),
     "Trainer": contenders.trainer,
 }
+WIDE = {**OURS, "Trainer, use_fast_kernels": partial(contenders.trainer, fast_kernels=True)}
 PEERS = {
     **OURS,
     "command line": contenders.command_line,
@@ -62,7 +63,7 @@ def each(function: Callable, *whose: str, **options: object) -> dict[str, Callab
 # A table is its unit, its scale from seconds, its workloads and its contenders.
 TABLES = {
     "peers": ("µs a step", 1e6, MAIN, PEERS),
-    "wide": ("µs a step", 1e6, [name for name in WORKLOADS if name not in MAIN], OURS),
+    "wide": ("µs a step", 1e6, [name for name in WORKLOADS if name not in MAIN], WIDE),
     "tf.data": ("µs a step", 1e6, ["mlp"], {k: partial(f, tf_data=True) for k, f in OURS.items()}),
     "evaluate": (
         "µs a batch",
@@ -77,7 +78,7 @@ TABLES = {
         [*MAIN, "lstm", "transformer", "300-variables"],
         each(costs.short_run, *OURS),
     ),
-    "resume": ("ms", 1e3, [*MAIN, "transformer"], each(costs.resume, *OURS)),
+    "resume": ("ms", 1e3, [*MAIN, "mlp-dropout", "transformer"], each(costs.resume, *OURS)),
     "checkpoint": ("ms lost", 1e3, ["mlp"], each(costs.checkpoint_stall, "stock", "session")),
     "memory": ("MB gained", 1, ["softmax"], each(costs.memory_growth, "Trainer")),
 }

@@ -1,27 +1,39 @@
-"""Choosing TensorFlow's CPU kernels, which has to happen before it loads."""
+"""Process-wide choices that make CPU steps faster. The kernels are chosen as TensorFlow loads."""
 
+import ctypes
 import logging
 import os
 import platform
 import sys
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def use_fast_kernels() -> None:
     """Have TensorFlow use oneDNN's CPU kernels. Call this before importing TensorFlow.
 
     They make convolutions about twice as fast, and TensorFlow leaves them off on many x86
-    processors that support them. Results change by rounding only. If `TF_ENABLE_ONEDNN_OPTS` is
-    set already, it stays as it is.
+    processors that support them. Results change by rounding only. On Linux it also has `malloc`
+    keep up to 256 MB for the next step. Whatever the environment already sets stays as it is.
     """
+    _keep_freed_memory()
     if _ONEDNN in os.environ or platform.machine().lower() not in ("x86_64", "amd64"):
         return
     if "tensorflow" in sys.modules:
         logging.getLogger("monitrain").warning(
-            "use_fast_kernels() has no effect, because TensorFlow is loaded already. Call it "
-            "before `import tensorflow`, or set %s=1 in the environment.",
+            "use_fast_kernels() cannot choose kernels, because TensorFlow is loaded already. Call "
+            "it before `import tensorflow`, or set %s=1 in the environment.",
             _ONEDNN,
         )
     else:
         os.environ[_ONEDNN] = "1"
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands a step's activations back to the system, which zeroes them for the next."""
+    chosen = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not chosen:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)

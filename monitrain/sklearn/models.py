@@ -89,7 +89,7 @@ def _build(
     default_loss: Any,
 ) -> tuple[Model, Any]:
     """The model, and its Keras loss if it has one."""
-    if not callable(function) or (hasattr(function, "weights") and not isinstance(function, type)):
+    if not callable(function) or hasattr(type(function), "weights"):
         raise UsageError(
             f"model must be a function that makes the model, not a {type(function).__name__}, so "
             "that every fit starts clean. Pass model=build, not model=build()."

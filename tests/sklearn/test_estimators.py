@@ -151,6 +151,7 @@ def test_layouts_of_a_build_function_give_one_result(params):
 
 
 @pytest.mark.filterwarnings("ignore:.*produced by a Softmax")
+@pytest.mark.keras_3
 def test_layouts_of_a_keras_model_give_one_result():
     logits_loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     made = mt.Model.from_keras(dense, loss=logits_loss, optimizer=keras.optimizers.Adam(0.1))
@@ -167,6 +168,7 @@ def test_layouts_of_a_keras_model_give_one_result():
 
 
 @pytest.mark.parametrize(("units", "activation", "y"), [(3, "softmax", Y), (1, "sigmoid", Y == 1)])
+@pytest.mark.keras_3
 def test_an_uncompiled_keras_model_may_end_in_logits_or_probabilities(units, activation, y):
     estimator = Classifier(dense, model__units=units, **QUICK).fit(X, y)
     from_logits = estimator.predict_proba(X)
@@ -177,6 +179,7 @@ def test_an_uncompiled_keras_model_may_end_in_logits_or_probabilities(units, act
     assert estimator.history_["train/loss"][-1][1] == pytest.approx(loss, rel=0.3)
 
 
+@pytest.mark.keras_3
 def test_a_softmax_is_found_wherever_it_is_written():
     class Network(keras.Model):
         def __init__(self, end):
@@ -192,6 +195,7 @@ def test_a_softmax_is_found_wherever_it_is_written():
         np.testing.assert_allclose(other.predict_proba(X), first.predict_proba(X), atol=1e-5)
 
 
+@pytest.mark.keras_3
 def test_a_keras_model_of_sequences_with_state_and_dropout():
     def reader(num_classes):
         layers = keras.layers
@@ -209,7 +213,7 @@ def test_a_keras_model_of_sequences_with_state_and_dropout():
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (2,)])
-@pytest.mark.parametrize("model", [None, "keras"])
+@pytest.mark.parametrize("model", [None, pytest.param("keras", marks=pytest.mark.keras_3)])
 def test_predictions_are_laid_out_as_the_targets(model, shape):
     def line(input_shape, num_outputs):
         return dense(input_shape, num_outputs, loss="mse")
@@ -245,7 +249,11 @@ def ending(input_shape, num_classes, end):
     ("params", "message"),
     [
         ({"model": linear, "model__output": "scores"}, "named 'probabilities' or 'logits'"),
-        ({"model": dense, "model__units": 5}, r"is float32\[\?, 5\], but y needs 3"),
+        pytest.param(
+            {"model": dense, "model__units": 5},
+            r"is float32\[\?, 5\], but y needs 3",
+            marks=pytest.mark.keras_3,
+        ),
         ({"model": ending, "model__end": lambda z: tf.py_func(np.copy, [z], z.dtype)}, "PyFunc"),
         ({"model": ending, "model__end": lambda z: tf.ones([1, 3])}, "does not depend"),
         ({"model": "mlp"}, "not a str"),
@@ -262,6 +270,7 @@ def test_a_mistake_is_named_and_leaves_nothing_fitted(fitted, params, message):
         estimator.predict(X)
 
 
+@pytest.mark.keras_3
 def test_logits_are_never_passed_off_as_probabilities():
     estimator = Classifier(dense, model__loss="sparse_categorical_crossentropy", epochs=0)
     with pytest.raises(mt.UsageError, match="from_logits=True"):

@@ -128,6 +128,7 @@ def make_keras(units=4):
     return keras.Sequential(layers)
 
 
+@pytest.mark.keras_3
 def test_keras_and_hooks_with_no_directory(tmp_path, monkeypatch):
     class LogsPid(mt.hooks.Hook):
         def end(self, session):

@@ -85,7 +85,7 @@ class HookGroup:
         self.reschedule()
         for member in self.members:
             member.call("after_create_session", session, coord)
-        self._settle()
+        self.settle()
 
     def reschedule(self) -> None:
         for schedule in self._schedules:
@@ -130,7 +130,7 @@ class HookGroup:
         if failures:
             _raise_first(failures)
         if run.deferred:
-            self._settle()
+            self.settle()
 
     def end(self, session: v1.Session) -> None:
         """End every hook and save, whichever of them fails; then raise the first failure."""
@@ -152,7 +152,8 @@ class HookGroup:
         calls = (functools.partial(member.call, name, argument) for member in self.members)
         return _attempt(itertools.chain(calls, self._deferred()))
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """Do what the hooks have deferred."""
         _raise_first(_attempt(self._deferred()))
 
     def _deferred(self) -> Iterator[Callable[[], None]]:
