@@ -87,6 +87,7 @@ class Config(_Options):
     )
     progress: bool = _option(True, bool, "Show the model summary and progress while training.")
     fast: bool = _option(True, bool, "Run many steps in one call, compiled where that is faster.")
+    devices: int = _option(1, int, "Split each batch over this many GPUs, or else CPUs.", least=1)
     deterministic: bool = _option(False, bool, "Use only TensorFlow's deterministic kernels.")
     debug_numerics: bool = _option(False, bool, "Find the op that makes a NaN or Inf (slow).")
     warm_start: WarmStart | str | os.PathLike[str] | None = _option(

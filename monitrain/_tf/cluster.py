@@ -1,4 +1,4 @@
-"""Private parts of training on many devices: placing built ops, seeing gradients, sync tokens."""
+"""Private parts of training on many devices: placing built ops, taking gradients, sync tokens."""
 
 import contextlib
 import threading
@@ -18,15 +18,25 @@ def set_device(op: tf.Operation, device: str) -> None:
 
 
 @contextlib.contextmanager
-def seeing_gradients(see: Callable[[list[Any], list[Any], list[Any]], None]) -> Iterator[None]:
-    """Call `see(ys, xs, gradients)` for every `tf.gradients` and `GradientTape.gradient`."""
+def passing_gradients(through: Callable[[list[Any], list[Any], list[Any]], Any]) -> Iterator[None]:
+    """Have `tf.gradients` and `GradientTape.gradient` return `through(ys, xs, gradients)`.
+
+    The calls that a gradient function makes in turn, and those of other threads, are left alone.
+    """
+    depth, thread = 0, threading.current_thread()
 
     def watched(function: Callable[..., Any], first: int) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            gradients = function(*args, **kwargs)
+            nonlocal depth
+            if depth or threading.current_thread() is not thread:
+                return function(*args, **kwargs)
+            depth += 1
+            try:
+                gradients = function(*args, **kwargs)
+            finally:
+                depth -= 1
             ys, xs = map(tf.nest.flatten, args[first : first + 2])
-            see(ys, xs, list(gradients))
-            return gradients
+            return through(ys, xs, list(gradients))
 
         return call
 

@@ -11,14 +11,18 @@ from typing import Any
 from monitrain.cli import startup, terminal
 from monitrain.cli.call import Call
 from monitrain.cli.job import Job, open_job
+from monitrain.cluster import read_layout
 from monitrain.errors import UsageError
 
 _RUNS = "runs"
 
 
 def run(call: Call) -> None:
-    job = open_job(call)
-    train, test = job.data()
+    job, layout = open_job(call), read_layout()
+    if layout and not job.config.run_dir:
+        raise UsageError("A cluster needs --run_dir: give every task the same shared directory.")
+    is_chief = layout is None or layout.is_chief
+    train, test = (None, None) if layout and layout.me in layout.servers else job.data()
     startup.load_tensorflow()
     watchers = job.watch.hooks()
     with contextlib.ExitStack() as stack:
@@ -29,8 +33,11 @@ def run(call: Call) -> None:
             resume = call.command(f"--run_dir={run_dir}")
         job.config = job.watch.scheduled(job.config, train)
         where = f"Run directory: {job.config.run_dir}\nTo resume: {resume}"
-        result = job.trainer([*watchers, _announcer(job, where)]).train(train, test)
+        announcers = [_announcer(job, where)] if is_chief else []
+        result = job.trainer([*watchers, *announcers]).train(train, test)
     terminal.say(f"Stopped at step {result.step:,} ({result.stop_reason}).")
+    if not is_chief:
+        return
     if result.metrics:
         which = "Last batch" if test is None else "Test"
         terminal.say(f"{which}: {terminal.listed(result.metrics)}")

@@ -145,11 +145,11 @@ class Peers:
 
     def _problem(self, task: Task, status: Any, silence: float, refused: bool) -> str | None:
         known, patience = self._statuses[task], self.layout.patience
-        if not self.layout.servers and self._own.get("joined"):
-            # A worker cannot come back into an all-reduce, so there is nothing to wait for.
+        # A worker cannot come back into an all-reduce, so there is nothing to wait for.
+        if "error" in status and status.get("follows") == self.life:
+            return f"The task {task} failed. {status['error']}"
+        if self._own.get("joined"):
             again = "Start every worker again, and the job resumes from its last checkpoint."
-            if "error" in status:
-                return f"The task {task} failed. {status['error']}"
             if status.get("life", known["life"]) != known["life"]:
                 return f"The task {task} was restarted. {again}"
             if refused and silence > min(_GONE_SECS, patience):

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 from tensorflow.compat import v1
 
+from monitrain.cluster.gradients import Gradients, of_step, tapping
+from monitrain.cluster.towers import replicate
 from monitrain.config import Config
+from monitrain.errors import UsageError
 from monitrain.hooks.core.view import RunView
 from monitrain.model.building import Built
 from monitrain.session.creator import Creator
@@ -43,8 +46,26 @@ class Role:
         return own
 
     def program(self, build: Callable[[], Built], seed: int, fed: bool, config: Config) -> Program:
-        built = build()
-        return Program(built.model, built.params, seed, fed)
+        if config.devices == 1:
+            built = build()
+            return Program(built.model, built.params, seed, fed)
+        return self._spread(build, seed, fed, config)[0]
+
+    def _spread(
+        self, build: Callable[[], Built], seed: int, fed: bool, config: Config
+    ) -> tuple[Program, list[Gradients]]:
+        """Build with each batch split over the devices, and find the step's gradients."""
+        if not fed:
+            raise UsageError(
+                "All-reduce shares out the data, so it cannot train a graph that reads its own "
+                "input. Give the Model inputs, and pass the dataset to train()."
+            )
+        with tapping() as tapped:
+            built = build()
+        model, gradients = built.model, of_step(built.model, tapped)
+        if config.devices > 1:
+            model = replicate(model, gradients, config.devices)
+        return Program(model, built.params, seed, fed), gradients
 
     def train(self, job: Job, session_config: v1.ConfigProto) -> None:
         program, supply, hooks, run, scaffold, config, rules, directory = job

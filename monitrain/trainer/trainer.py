@@ -70,7 +70,10 @@ class Trainer:
         self.params = dict(params or {})
         self.hooks = list(hooks)
         self.feed_rules = list(feed_rules)
-        self.session_config = session_config or v1.ConfigProto(allow_soft_placement=True)
+        self.session_config = v1.ConfigProto(allow_soft_placement=session_config is None)
+        if self.config.devices > 1:
+            self.session_config.device_count["CPU"] = self.config.devices
+        self.session_config.MergeFrom(session_config or v1.ConfigProto())
         self._program: Program | None = None
         self._inference: Inference | None = None
         self._drawn_seed = secrets.randbits(31)

@@ -21,7 +21,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SECONDS = 90
+SECONDS = 60
 _FORK = multiprocessing.get_context("fork")
 _ports = itertools.count(2000)
 

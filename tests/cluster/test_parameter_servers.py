@@ -5,26 +5,11 @@ import numpy as np
 import tensorflow as tf
 
 import monitrain as mt
-from tests.cluster.models import Trace, rows, tally, traced
+from tests.cluster.models import Placement, Trace, rows, tally, traced
 from tests.cluster.stage import Cluster, on_stage, task_name, until
 from tests.support import Sees, blobs, classifier, config, curve_steps, saved_steps
 
 v1 = tf.compat.v1
-
-
-class Placement(mt.hooks.Hook):
-    """Notes where the ops of one step really ran."""
-
-    def begin(self):
-        self.devices = {}
-
-    def before_run(self, run_context):
-        options = None if self.devices else v1.RunOptions(output_partition_graphs=True)
-        return v1.train.SessionRunArgs([], options=options)
-
-    def after_run(self, run_context, run_values):
-        for graph in run_values.run_metadata.partition_graphs:
-            self.devices |= {node.name: (node.op, node.device) for node in graph.node}
 
 
 @on_stage

@@ -183,7 +183,7 @@ class _Chief(_Session):
             if isinstance(member.hook, CheckpointSaverHook) and schedule.due(self._run.step):
                 member.hook.request()
                 schedule.restart(self._run.step)
-        self._group._settle()
+        self._group.settle()
 
     def _share_judgements(self, *_: Any) -> None:
         watchers = self._run.find(MetricWatcher)

@@ -20,7 +20,10 @@ from monitrain.trainer.curves import GraphSummariesHook
 from monitrain.trainer.loop import TrainingSession
 from monitrain.trainer.role import Job, Role
 
-_AGREED = ("last_step", "epochs", "batch_size", "shuffle", "log_every_steps", "eval_every_steps")
+_AGREED = (
+    *("last_step", "epochs", "batch_size", "shuffle", "seed"),
+    *("log_every_steps", "eval_every_steps"),
+)
 _WRITERS = (
     *(v1.train.CheckpointSaverHook, v1.train.SummarySaverHook, v1.train.StepCounterHook),
     *(v1.train.ProfilerHook, GraphSummariesHook, KeepBestHook),
@@ -42,6 +45,7 @@ class Worker(Role):
             peers.say(seed=own, settings=self._settings)
             return own
         theirs = peers.wait(lambda: peers.status(chief).get("settings"))
+        peers.say(follows=peers.status(chief)["life"])
         for name, value in self._settings.items():
             if value != theirs[name]:
                 raise UsageError(

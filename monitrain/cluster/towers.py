@@ -1,0 +1,110 @@
+"""Splits each batch over one machine's devices, by copying the ops that lead to the gradients."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain._tf.cluster import set_device
+from monitrain._tf.graph import editing
+from monitrain._tf.rewiring import move_waiters, set_input
+from monitrain.cluster.gradients import Gradients, batch_rows, is_variable, source, supply
+from monitrain.engine.isolation import _copy
+from monitrain.engine.randomness_scan import draws
+from monitrain.errors import UsageError
+from monitrain.model import Model
+
+_OF_A_V1_LOOP = {"Enter", "RefEnter", "StackV2", "TensorArrayV3"}
+
+
+def replicate(model: Model, calls: Sequence[Gradients], count: int) -> Model:
+    """`model`, with gradients and loss averaged over `count` towers. The variables are shared."""
+    devices = _devices(count)
+    taps = [tap for call in calls for tap in call.taps]
+    loss = model.step_loss
+    wanted = [*map(source, taps), *([] if loss is None else [loss])]
+    with editing(model.graph), model.graph.name_scope("towers"):
+        needed = graphs.upstream(wanted)
+        columns = _columns(model, needed)
+        ops = _per_tower(columns, needed)
+        rows = batch_rows(model, wanted)
+        sizes = (rows + tf.range(count - 1, -1, -1)) // count
+        shares = tf.unstack(sizes / rows, count)
+        parts = {column: tf.split(column, sizes, num=count) for column in columns}
+        towers = [
+            _tower(model.graph, ops, {column: parts[column][i] for column in columns}, device)
+            for i, device in enumerate(devices)
+        ]
+
+        def weighted(tensor: tf.Tensor) -> list[tf.Tensor]:  # An empty tower's mean is NaN.
+            return [
+                tf.math.multiply_no_nan(tower.get(tensor, tensor), tf.cast(share, tensor.dtype))
+                for tower, share in zip(towers, shares, strict=True)
+            ]
+
+        for call in calls:
+            for tap in call.dense:
+                supply(tap, tf.add_n(weighted(source(tap))))
+            for values, indices in call.sparse:
+                supply(values, tf.concat(weighted(source(values)), 0))
+                own = source(indices)
+                supply(indices, tf.concat([tower.get(own, own) for tower in towers], 0))
+        if loss is None:
+            return model
+        mean = tf.add_n(weighted(loss), name="loss")
+        move_waiters(loss.op, mean.op, keep=graphs.upstream([mean]))
+        return dataclasses.replace(model, train_loss=mean)
+
+
+def _devices(count: int) -> list[str]:
+    gpus = len(tf.config.get_visible_devices("GPU"))
+    if 0 < gpus < count:
+        raise UsageError(f"devices={count}, but TensorFlow sees {gpus} GPUs.")
+    return [f"/device:{'GPU' if gpus else 'CPU'}:{index}" for index in range(count)]
+
+
+def _columns(model: Model, needed: Collection[tf.Operation]) -> list[tf.Tensor]:
+    """The inputs that have a row for each example."""
+    columns = []
+    for name, tensor in model.inputs.items():
+        if not any(part.op in needed for part in tf.nest.flatten(tensor, expand_composites=True)):
+            continue
+        if not isinstance(tensor, tf.Tensor) or (tensor.shape.rank and tensor.shape[0] is not None):
+            raise UsageError(
+                f"With devices > 1 the input {name!r} is split by rows, so it must be a dense "
+                "tensor whose first dimension is None."
+            )
+        columns += [] if tensor.shape.rank == 0 else [tensor]
+    return columns
+
+
+def _per_tower(columns: list[tf.Tensor], needed: Collection[tf.Operation]) -> list[tf.Operation]:
+    """What follows from the batch or from chance. An update stays single, as it is run once."""
+    users: dict[tf.Operation, list[tf.Operation]] = {op: [] for op in needed}
+    for op in needed:
+        for before in () if graphs.is_write(op.type) else (*op.inputs, *op.control_inputs):
+            users[graphs.op_of(before)].append(op)
+    first = [user for column in columns for user in users[column.op]]
+    first += [op for op in needed if op.type in _OF_A_V1_LOOP or draws(op)]
+    ops = list(graphs.walk(first, users.__getitem__))
+    if writer := next(filter(graphs.changes_state, ops), None):
+        raise UsageError(
+            f"With devices > 1, {writer.name} would update its variables once on each device. "
+            "Make that update outside the cond, loop or function, or use one worker a device."
+        )
+    return ops
+
+
+def _tower(
+    graph: tf.Graph, ops: list[tf.Operation], parts: dict[tf.Tensor, tf.Tensor], device: str
+) -> dict[Any, Any]:
+    copies = _copy(graph, ops, set(parts))
+    for op in ops:
+        for index, tensor in enumerate(op.inputs):
+            if tensor in parts:
+                set_input(copies[op], index, parts[tensor])
+        if not any(map(is_variable, op.inputs)):  # Such an op runs where its variable is.
+            set_device(copies[op], device)
+    return copies

@@ -1,0 +1,73 @@
+"""Joins one worker's step to the others', so that together they are one step on the whole batch."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain import graphs
+from monitrain._tf.graph import editing
+from monitrain.checkpoints.contents import some
+from monitrain.cluster import gradients
+from monitrain.cluster.collectives import Collectives
+from monitrain.cluster.gradients import Gradients, batch_rows, source, supply
+from monitrain.errors import UsageError
+from monitrain.trainer.program import Program
+
+_STATISTICS = re.compile(r"(moving|running)_(mean|var)")
+
+
+def join_steps(program: Program, calls: Sequence[Gradients], across: Collectives) -> None:
+    """Average the gradients, the loss, the batch metrics and the normalisation statistics."""
+    model = program.model
+
+    def mean(tensor: Any) -> tf.Tensor:
+        tensor = program.graph.as_graph_element(tensor)
+        value = tf.reduce_mean(tensor if tensor.dtype.is_floating else tf.cast(tensor, tf.float64))
+        return across.mean([value], batch_rows(model, [tensor]))[0]
+
+    statistics = _statistics(program, calls)
+    with editing(program.graph), program.graph.name_scope("all_reduce"):
+        for call in calls:
+            rows = batch_rows(model, call.taps)
+            means = across.mean(list(map(source, call.dense)), rows) if call.dense else []
+            for tap, value in zip(call.dense, means, strict=True):
+                supply(tap, value)
+            for values, indices in call.sparse:
+                joined = across.slices(source(values), source(indices), rows)
+                supply(values, joined[0])
+                supply(indices, joined[1])
+        metrics = {
+            name: metric if isinstance(metric, tuple | list) else mean(metric)
+            for name, metric in model.step_metrics.items()
+        }
+        loss = None if model.step_loss is None else mean(model.step_loss)
+        program.model = dataclasses.replace(model, train_loss=loss, train_metrics=metrics)
+        program.runs[-1] = (program.runs[-1][0], *([] if loss is None else [loss]))
+
+        def average_statistics() -> list[Any]:
+            means = across.mean([variable.read_value() for variable in statistics], rows)
+            return [v.assign(m, read_value=False) for v, m in zip(statistics, means, strict=True)]
+
+        if statistics:
+            program.append(average_statistics)
+
+
+def _statistics(program: Program, calls: Sequence[Gradients]) -> list[Any]:
+    """Of the variables that a worker's own batch changes, those that are right to average."""
+    ops = graphs.upstream(program.checker.flatten(program.runs))
+    own = [*gradients.input_tensors(program.model), *program.draw(0)]
+    local = gradients.downstream(own, ops, stops={tap.op for call in calls for tap in call.taps})
+    variables = program.graph.get_collection("variables")
+    drifting = [v for v in variables if any(op in local for op in graphs.writers(v))]
+    if weights := [v.op.name for v in drifting if v.trainable]:
+        raise UsageError(
+            f"All-reduce would let the workers' weights drift apart: the update of {some(weights)} "
+            "uses the batch or random numbers other than through gradients taken outside any "
+            "tf.function, cond or loop. Use parameter servers, or one process."
+        )
+    if others := [v.op.name for v in drifting if not _STATISTICS.search(v.op.name)]:
+        program.notes.append(f"Each worker has its own {some(others)}; the chief's is saved.")
+    return [v for v in drifting if _STATISTICS.search(v.op.name)]
