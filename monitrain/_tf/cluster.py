@@ -55,3 +55,9 @@ def withhold_spare_tokens(hook: Any) -> None:
     if type(hook) is _SyncReplicasOptimizerHook and hook._num_tokens == -1:
         optimizer = hook._sync_optimizer
         hook._num_tokens = max(0, optimizer._replicas_to_aggregate - optimizer._total_num_replicas)
+
+
+def aggregator_of(hook: Any) -> Any:
+    """The queue runner that applies gradients, if `hook` is a chief's for sync replicas."""
+    runs_it = isinstance(hook, _SyncReplicasOptimizerHook) and hook._is_chief
+    return hook._sync_optimizer.get_chief_queue_runner() if runs_it else None

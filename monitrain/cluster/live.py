@@ -19,7 +19,7 @@ class LiveState:
                 )
                 self._claims.append(tf.raw_ops.AssignVariableOp(resource=mark, value=self._owner))
                 self._reads.append(tf.raw_ops.ReadVariableOp(resource=mark, dtype=tf.string))
-        self._unset = v1.report_uninitialized_variables(v1.global_variables())
+        self._all_set = tf.reduce_all(list(map(v1.is_variable_initialized, v1.global_variables())))
 
     def claim(self, session: v1.Session, directory: str) -> None:
         session.run(self._claims, {self._owner: directory})
@@ -30,5 +30,5 @@ class LiveState:
             owners = set(session.run(self._reads))
         except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
             return None
-        whole = len(owners) == 1 and not session.run(self._unset).size
+        whole = len(owners) == 1 and session.run(self._all_set)
         return owners.pop().decode() if whole else None

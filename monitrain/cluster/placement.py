@@ -20,7 +20,6 @@ def placed(graph: tf.Graph, servers: Sequence[Task]) -> Iterator[None]:
     for op in sizes:
         groups.setdefault(_leader(op), []).append(op)
     loads = dict.fromkeys(servers, 0)
-    before = {op: op.device for op in sizes}
     for ops in groups.values():
         if not any(tf.DeviceSpec.from_string(op.device).job for op in ops):
             server = min(loads, key=loads.__getitem__)
@@ -30,8 +29,9 @@ def placed(graph: tf.Graph, servers: Sequence[Task]) -> Iterator[None]:
     try:
         yield
     finally:  # The graph may be the user's own, and is used again on one machine.
-        for op, device in before.items():
-            set_device(op, device)
+        for op in graph.get_operations():
+            if (spec := tf.DeviceSpec.from_string(op.device)).job:
+                set_device(op, spec.replace(job=None, replica=None, task=None).to_string())
 
 
 def _leader(op: tf.Operation) -> tf.Operation:

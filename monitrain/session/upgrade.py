@@ -1,5 +1,6 @@
 """Puts our hooks in the place of the stock ones whose faults we mend, and finds what to resume."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain import checkpoints
-from monitrain._tf.cluster import withhold_spare_tokens
+from monitrain._tf.cluster import aggregator_of, withhold_spare_tokens
 from monitrain._tf.graph import editing
 from monitrain._tf.hooks import saver_hook_arguments, stop_hook_arguments
 from monitrain.hooks import CheckpointSaverHook, Hook, StopAtStepHook
@@ -28,6 +29,25 @@ class _AlreadyThere(Hook):
             self.run.request_stop("last_step")
 
 
+class _StopAggregating(Hook):
+    """Ends a `SyncReplicasOptimizer`'s wait for gradients, which stock sits out for two minutes."""
+
+    def __init__(self, runner: v1.train.QueueRunner) -> None:
+        self._runner, self._coord = runner, None
+
+    def after_create_session(self, session: v1.Session, coord: Any) -> None:
+        self._coord = coord
+
+    def end(self, session: v1.Session) -> None:
+        self.run.resources.callback(self._release, session, self._coord)
+
+    def _release(self, session: v1.Session, coord: Any) -> None:
+        coord.request_stop()
+        with contextlib.suppress(tf.errors.OpError):
+            session.run(self._runner.cancel_op)  # Lets the other replicas go.
+            session.close()
+
+
 def upgraded(hooks: Iterable[Any]) -> Iterator[Any]:
     """A user's subclass of a stock hook stays as it is, since it may do anything."""
     for hook in flatten(hooks):
@@ -38,6 +58,8 @@ def upgraded(hooks: Iterable[Any]) -> Iterator[Any]:
         else:
             withhold_spare_tokens(hook)
             yield hook
+            if runner := aggregator_of(hook):
+                yield _StopAggregating(runner)
             if isinstance(hook, v1.train.StopAtStepHook) and not isinstance(hook, Hook):
                 yield _AlreadyThere(hook)
 

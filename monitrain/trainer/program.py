@@ -137,7 +137,8 @@ class Program:
         self.errors += filter(None, [step.double_counting(adds)])
         self.unit_steps = not moves or (moves == adds and _adds_one(adds[0]))
         last = list(map(graphs.op_of, self.checker.flatten(runs[-1])))
-        with tf.name_scope("monitrain_step"), tf.control_dependencies(last):
+        beside = self.graph.colocate_with(variable.op)  # On a cluster, each hop costs a round trip.
+        with tf.name_scope("monitrain_step"), tf.control_dependencies(last), beside:
             counted = [] if moves else [variable.assign_add(1, read_value=False)]
             with tf.control_dependencies(counted):
                 return variable.read_value()

@@ -36,3 +36,13 @@ def test_only_the_default_number_of_tokens_is_changed(needed, given, tokens):
     hook = v1.train.SyncReplicasOptimizer(descent, needed, 2).make_session_run_hook(True, given)
     cluster.withhold_spare_tokens(hook)
     assert hook._num_tokens == tokens
+
+
+def test_only_the_chiefs_hook_has_an_aggregator(graph):
+    optimizer = v1.train.SyncReplicasOptimizer(v1.train.GradientDescentOptimizer(1.0), 2)
+    optimizer.minimize(v1.get_variable("w", ()) * 2, v1.train.create_global_step())
+    optimizer.ready_for_local_init_op.mark_used()
+    found = [
+        cluster.aggregator_of(optimizer.make_session_run_hook(is_chief)) for is_chief in (1, 0)
+    ]
+    assert found == [optimizer.get_chief_queue_runner(), None]

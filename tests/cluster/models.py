@@ -44,7 +44,7 @@ def traced(directory, name):
 
 
 def text_model(resource=True, tape=False):
-    """Sparse and dense gradients, clipped together: only averaging before the clip gets it right."""
+    """Sparse and dense gradients, clipped together, so they must be averaged before the clip."""
     words = v1.placeholder(tf.int32, [None, 3], name="words")
     y = v1.placeholder(tf.float32, [None], name="y")
     with v1.variable_scope("net", use_resource=resource):

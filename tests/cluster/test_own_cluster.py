@@ -40,9 +40,9 @@ def test_feeds_are_checked_and_a_restarted_chief_keeps_the_live_state(directory)
                 checkpoint_dir=directory / run_dir, hooks=hooks, **arguments
             ) as session:
                 first = session.step
-                with pytest.raises(mt.MissingFeedError, match="x:0"):
-                    session.run(graph.train_op)
                 while not session.should_stop():
+                    with pytest.raises(mt.MissingFeedError, match="x:0"):
+                        session.run(graph.train_op)
                     session.run(graph.train_op, {graph.x: 1.0})
         return first
 

@@ -5,8 +5,8 @@ import numpy as np
 import tensorflow as tf
 
 import monitrain as mt
-from tests.cluster.models import Placement, Trace, rows, tally, traced
-from tests.cluster.stage import Cluster, on_stage, task_name, until
+from tests.cluster.models import Placement, Trace, keras_classifier, rows, tally, traced
+from tests.cluster.stage import Cluster, Process, on_stage, task_name, until
 from tests.support import Sees, blobs, classifier, config, curve_steps, saved_steps
 
 v1 = tf.compat.v1
@@ -112,6 +112,35 @@ def test_each_example_is_seen_once_an_epoch_across_a_stop(directory):
     assert result.stop_reason == "enough" and seen.sum() < 1800
     result, seen = cluster.run(script)["chief0"]
     assert result.stop_reason == "epochs" and (seen == 3).all()
+
+
+@on_stage
+def test_other_models_and_data_and_a_run_begun_on_one_machine(directory):
+    def batches():
+        return tf.data.Dataset.from_tensor_slices(rows()).batch(10)
+
+    def built():
+        with tf.Graph().as_default():
+            return classifier(resource=False)
+
+    def own_input():
+        x = v1.data.make_one_shot_iterator(tf.data.Dataset.range(5)).get_next()
+        total = v1.get_variable("total", (), tf.int64, tf.zeros_initializer())
+        return mt.Model(inputs={}, train_op=total.assign_add(x))
+
+    def trained(name, build, data, **options):
+        trainer = mt.Trainer(build, config(directory / name, **options))
+        return trainer.train(data).step, trainer.variables()
+
+    def script():
+        assert trained("keras", keras_classifier, blobs(), last_step=20)[0] == 20
+        assert trained("built", built(), blobs(), last_step=20)[0] == 20
+        assert trained("own", own_input, None)[1]["total"] == 2 * sum(range(5))
+        step, variables = trained("moved", tally, batches(), epochs=2)
+        assert step == 120 and (variables["seen"] == 2).all()
+
+    Process(directory, "alone", lambda: trained("moved", tally, batches(), last_step=10)).result()
+    Cluster(directory, chief=1, worker=1, ps=1).run(script)
 
 
 @on_stage

@@ -47,7 +47,8 @@ class _Echo(Hook):
     """Feeds what one of the chief's metric watchers feeds, such as a learning rate."""
 
     def __init__(self, watcher: MetricWatcher, peers: Peers, number: int) -> None:
-        super().__init__(feeds={key: functools.partial(self._value, key) for key in watcher.feeds})
+        keys = watcher.feeds or ()
+        super().__init__(feeds={key: functools.partial(self._value, key) for key in keys})
         self._watcher, self._peers, self._number = watcher, peers, number
         self._known = None
 
@@ -179,8 +180,8 @@ class _Chief(_Session):
 
     def _save_if_due(self) -> None:
         for member in self._group.members:
-            schedule = member.schedule
-            if isinstance(member.hook, CheckpointSaverHook) and schedule.due(self._run.step):
+            schedule = isinstance(member.hook, CheckpointSaverHook) and member.schedule
+            if schedule and schedule.due(self._run.step):
                 member.hook.request()
                 schedule.restart(self._run.step)
         self._group.settle()

@@ -1,10 +1,10 @@
 """How far each asynchronous worker is through its share of the data, kept beside the variables."""
 
+import functools
 import secrets
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
@@ -29,20 +29,23 @@ class Ledger(Hook):
         self._shape = [self._workers, job.config.batch_size]
         self._saved: Mapping[str, Any] = {}
         self._placed = layout.is_chief  # Its supply is in every checkpoint.
-        with tf.device(f"{layout.servers[0].device}/device:CPU:0"), tf.name_scope("monitrain"):
+        with (
+            tf.device(f"{layout.servers[0].device}/device:CPU:0"),
+            tf.name_scope("monitrain_ledger"),
+        ):
             self._values = [v1.placeholder(dtype) for dtype in (tf.string, tf.string, tf.int64)]
-            self._cells = [
-                v1.Variable(value, collections=[], trainable=False, validate_shape=False,
-                            name=name, use_resource=True)
-                for name, value in zip(("generation", "origin", "counts"), self._values, strict=True)
-            ]  # fmt: skip
-            one = np.eye(self._workers, dtype=np.int64)[self._index]
-        job.program.append(lambda: [self._cells[2].assign_add(one, read_value=False)])
+            unsaved = functools.partial(
+                v1.Variable, collections=[], trainable=False, use_resource=True
+            )
+            self._cells = [unsaved(value, validate_shape=False) for value in self._values]
+            self._generation, _, self._counts = self._cells
+            one = tf.constant([int(i == self._index) for i in range(self._workers)], tf.int64)
+        job.program.append(lambda: [self._counts.assign_add(one, read_value=False)])
 
     def current(self, session: v1.Session) -> bytes | None:
         """The servers' generation, if they have one."""
         try:
-            return session.run(self._cells[0])
+            return session.run(self._generation)
         except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
             return None
 
@@ -59,7 +62,7 @@ class Ledger(Hook):
         self._seek(int(counts[self._index]) * self._runs)
 
     def state_dict(self) -> dict[str, Any]:
-        counts = self.run.session.run(self._cells[2]).tolist()
+        counts = self.run.session.run(self._counts).tolist()
         return {"shape": self._shape, "origin": self._origin, "counts": counts}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -71,6 +71,8 @@ class WorkerCreator(Creator):
         waiting: Called over and over until they do.
     """
 
+    config: v1.ConfigProto
+
     def __init__(
         self, job: Job, peers: Peers, config: v1.ConfigProto, needed: Sequence[Task]
     ) -> None:
