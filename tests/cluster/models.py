@@ -27,7 +27,7 @@ def rows(size=600):
 
 
 class Trace(mt.hooks.Hook):
-    """Appends each step to a file named after the task, and takes its time."""
+    """Appends each step to a file named after the task, and takes its time until told to hurry."""
 
     def __init__(self, directory, pause=0.0):
         self.path, self.pause = directory / f"{task_name()}.steps", pause
@@ -35,7 +35,7 @@ class Trace(mt.hooks.Hook):
     def after_run(self, run_context, run_values):
         with self.path.open("a") as file:
             print(self.run.step, file=file)
-        time.sleep(self.pause)
+        time.sleep(0 if self.path.with_name("hurry").exists() else self.pause)
 
 
 def traced(directory, name):
