@@ -226,9 +226,13 @@ def candidates(path: files.Path, which: str | int) -> list[Entry]:
     choices |= {pin: entry for entry in entries for pin in entry.checkpoint.pins}
     if str(which) in choices:
         return [choices[str(which)]]
-    advice = " Train with a KeepBestHook to have a best one." if which == "best" else ""
+    if which == "best":
+        raise CheckpointError(
+            f"{path} has no best checkpoint. To keep one, train with a KeepBestHook, or with "
+            "--keep_best=METRIC on the command line."
+        )
     problem = unknown_name("checkpoint", which, ["latest", *choices])
-    raise CheckpointError(f"In {path}: {problem}{advice}")
+    raise CheckpointError(f"In {path}: {problem}")
 
 
 def _named(directory: str, name: str) -> Entry:

@@ -35,6 +35,7 @@ class Checkpointer:
         saver: Says what is saved, and replaces `keep` with its own rules.
         basename: Checkpoints are called `<basename>-<step>`.
         keep: How many recent checkpoints stay, besides pinned ones. None keeps all.
+        save_graph: Whether to write `graph.pbtxt` and each checkpoint's `.meta`.
 
     Attributes:
         saver: The Saver in use. Give it to the Scaffold, which otherwise builds a second one.
@@ -47,6 +48,7 @@ class Checkpointer:
         *,
         basename: str = "model.ckpt",
         keep: int | None = 5,
+        save_graph: bool = True,
     ) -> None:
         if not basename or os.path.basename(basename) != basename:
             raise UsageError(f"The checkpoint basename {basename!r} must be a plain file name.")
@@ -57,6 +59,8 @@ class Checkpointer:
         shards = contents.shards_of(self.saver, graph)
         is_users = saver is not None or self.saver in graph.get_collection("savers")
         self._basename = basename
+        # No other program can read `ram://`.
+        self._save_graph = save_graph and not self.directory.startswith("ram://")
         self._items = [item for shard in shards for item in shard]
         self._health = health.Health(self._items, graph)
         self._store = Store(
@@ -269,8 +273,8 @@ class Checkpointer:
             )
 
     def _meta_graph(self, session: Any) -> Any:
-        """The graph, if it is still to be written. No other program can read `ram://`."""
-        if self.directory.startswith("ram://") or self._store.has_graph:
+        """The graph, if it is still to be written."""
+        if not self._save_graph or self._store.has_graph:
             return None
         with session.graph.as_default():
             return self.saver.export_meta_graph()

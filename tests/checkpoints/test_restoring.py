@@ -168,7 +168,7 @@ def test_find_checkpoint(tmp_path):
         find_checkpoint(tmp_path)
     with running(tmp_path) as run:
         run.save(1)
-        with pytest.raises(CheckpointError, match=r"1, latest.*KeepBestHook"):
+        with pytest.raises(CheckpointError, match=r"no best.*KeepBestHook.*--keep_best"):
             find_checkpoint(tmp_path, "best")
         run.save(2, pin=["best"])
         run.save(3)

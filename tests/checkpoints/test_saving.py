@@ -243,3 +243,24 @@ def test_what_cannot_work_is_refused_at_once(tmp_path, graph):
     (tmp_path / "file").touch()
     with pytest.raises(CheckpointError, match="Could not write to"):
         Checkpointer(tmp_path / "file").open()
+
+
+def test_without_save_graph_no_graph_is_written(tmp_path):
+    with running(tmp_path, save_graph=False) as run:
+        run.save(1, 2)
+        assert run.restore().step == 2
+    assert not [*tmp_path.glob("*.meta"), *tmp_path.glob("*.pbtxt")]
+
+
+def test_a_lock_in_this_process_is_named_and_a_forgotten_one_is_freed(directory):
+    with running(directory) as run:
+        other = Checkpointer(directory, run.checkpointer.saver)
+        with pytest.raises(CheckpointError, match=r"same process.*save_checkpoint_secs=None"):
+            other.open()
+        run.checkpointer.close()
+        other.open()
+        other.cycle = other
+        del other
+        run.checkpointer.open()
+        run.save(1)
+    assert steps(directory) == [1]
