@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 import sysconfig
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ _LIBRARIES = (
     "<frozen",
 )
 _HANDLE_CARRIERS = {"Identity", "Enter", "Switch", "RefIdentity", "RefEnter", "RefSwitch"}
+_STATISTICS = re.compile(r"(moving|running)_(mean|var)")
 _WRITE_PREFIXES = ("Assign", "Apply", "SparseApply", "Scatter", "CountUpTo", "StridedSliceAssign")
 
 
@@ -94,6 +96,11 @@ def is_write(op_type: str) -> bool:
 def changes_state(op: tf.Operation) -> bool:
     """Whether `op`, or a function that it calls, writes to a variable."""
     return is_write(op.type) or any(is_write(node.op) for node in inner_nodes(op))
+
+
+def is_statistic(variable: tf.Operation) -> bool:
+    """Whether its name is that of a normalisation's moving mean or variance."""
+    return bool(_STATISTICS.search(variable.name))
 
 
 def writers(variable: tf.Variable) -> list[tf.Operation]:

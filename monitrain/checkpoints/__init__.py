@@ -3,15 +3,16 @@
 from monitrain.checkpoints.catalog import Checkpoint, find_checkpoint, list_checkpoints
 from monitrain.checkpoints.checkpointer import Checkpointer
 from monitrain.checkpoints.reading import read_variables
-from monitrain.checkpoints.record import read_record, write_json, write_record
-from monitrain.checkpoints.restoring import load
+from monitrain.checkpoints.restoring import find_intact, load
 from monitrain.checkpoints.warm import WarmStartReport, warm_start
+from monitrain.records import read_record, write_json, write_record
 
 __all__ = [
     "Checkpoint",
     "Checkpointer",
     "WarmStartReport",
     "find_checkpoint",
+    "find_intact",
     "list_checkpoints",
     "load",
     "read_record",

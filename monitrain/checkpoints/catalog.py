@@ -12,7 +12,8 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import text_format
 
-from monitrain.checkpoints import files, record, state
+from monitrain import files, records
+from monitrain.checkpoints import state
 from monitrain.checkpoints.reading import BUNDLE_FILE, DamagedError, opened
 from monitrain.errors import CheckpointError, unknown_name
 
@@ -59,7 +60,7 @@ class Info:
     state_crc32: int = 0
 
     def encode(self) -> bytes:
-        fields = {"format_version": record.FORMAT_VERSION, **dataclasses.asdict(self)}
+        fields = {"format_version": records.FORMAT_VERSION, **dataclasses.asdict(self)}
         return json.dumps({**fields, "crc32": _fields_checksum(fields)}).encode()
 
 
@@ -101,7 +102,7 @@ def _fields_checksum(fields: Mapping[str, Any]) -> int:
 
 def read_info(prefix: str) -> Info | None:
     try:
-        fields = record.read_versioned(prefix + INFO)
+        fields = records.read_versioned(prefix + INFO)
         if fields is None:
             return None
         if fields.pop("crc32", None) == _fields_checksum(fields):
@@ -215,8 +216,8 @@ def candidates(path: files.Path, which: str | int) -> list[Entry]:
     """The checkpoints that would do, the first choice last."""
     path = files.absolute(path)
     directory, name = os.path.split(path)
-    entries = current(_settled_scan(path)) if files.gfile.isdir(path) else []
-    if not entries and name == POINTER and not files.gfile.isdir(path):
+    entries = current(_settled_scan(path)) if tf.io.gfile.isdir(path) else []
+    if not entries and name == POINTER and not tf.io.gfile.isdir(path):
         entries = current(_settled_scan(directory))
     if not entries:
         return [_named(directory, name)]
@@ -237,7 +238,7 @@ def candidates(path: files.Path, which: str | int) -> list[Entry]:
 
 def _named(directory: str, name: str) -> Entry:
     path = files.join(directory, name)
-    if name in files.names_in(directory) and files.gfile.isdir(path):
+    if name in files.names_in(directory) and tf.io.gfile.isdir(path):
         raise CheckpointError(f"{path} holds no checkpoint. Train first, or check the path.")
     entries = scan(directory)
     for entry in entries:

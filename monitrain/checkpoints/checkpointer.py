@@ -10,8 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from monitrain import files
 from monitrain._tf.checkpoints import pads_step
-from monitrain.checkpoints import catalog, contents, files, health, restoring, snapshot
+from monitrain.checkpoints import catalog, contents, health, restoring, snapshot
 from monitrain.checkpoints.catalog import BLOB, STATE, Checkpoint, Entry, Info
 from monitrain.checkpoints.contents import Saver, some
 from monitrain.checkpoints.lock import WriterLock
@@ -79,7 +80,7 @@ class Checkpointer:
     def open(self) -> None:
         """Create the directory and become its only writer."""
         with files.explained(f"write to {self.directory}"):
-            files.gfile.makedirs(self.directory)
+            files.make_directory(self.directory)
             self._lock = WriterLock(self.directory)
             try:
                 self._store.tidy()
@@ -203,7 +204,7 @@ class Checkpointer:
         name = f"{self._basename}-{step:0{8 if pads_step(self.saver) else 1}d}"
         draft = files.join(self._store.drafts, name)
         with self._saving(step):
-            files.gfile.makedirs(self._store.drafts)
+            files.make_directory(self._store.drafts)
             found, write_variables = self._capture(session, step, draft)
             self._refuse_diverged(session, step, found)
             meta_graph = self._meta_graph(session)

@@ -14,7 +14,6 @@ from monitrain.checkpoints import contents
 from monitrain.checkpoints.contents import Item
 
 Findings = dict[str, set[str]]  # For each variable, which of "nan", "inf" and "-inf" it holds.
-_STATISTICS = re.compile(r"(moving|running)_(mean|var)")
 _RANDOM = re.compile("^Random|TruncatedNormal")
 _FETCH_ELEMENTS = 2**26
 
@@ -95,7 +94,7 @@ class Health:
         op = self.floats[name][0].source
         return op in self._variables and bool(
             self._variables[op].trainable
-            or _STATISTICS.search(op.name)
+            or graphs.is_statistic(op)
             or contents.is_optimizer_state(op)
         )
 

@@ -6,7 +6,7 @@ import weakref
 
 import filelock
 
-from monitrain.checkpoints import files
+from monitrain import files
 from monitrain.errors import CheckpointError
 
 _held = weakref.WeakValueDictionary[tuple[int, str], "WriterLock"]()  # By process and directory.

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from monitrain.checkpoints import files
+from monitrain import files
 from monitrain.errors import CheckpointError
 
 BUNDLE_FILE = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
@@ -48,7 +48,7 @@ def opened(prefix: str) -> Iterator[tuple[Any, str]]:
             for path in _files_of(prefix):
                 with (
                     contextlib.suppress(tf.errors.NotFoundError),
-                    files.gfile.GFile(path, "rb") as file,
+                    tf.io.gfile.GFile(path, "rb") as file,
                 ):
                     file.read(1)
             raise DamagedError(prefix, files.reason(error)) from error
@@ -66,7 +66,7 @@ def _unglobbed(prefix: str) -> Iterator[str]:
     if not re.search(r"[*?\[\\]", prefix.replace(os.sep, "/")):
         yield prefix
         return
-    alias = files.gfile.copy if files.is_url(prefix) else os.symlink
+    alias = tf.io.gfile.copy if files.is_url(prefix) else os.symlink
     with tempfile.TemporaryDirectory() as scratch:
         plain = os.path.join(scratch, "checkpoint")
         for path in _files_of(prefix):

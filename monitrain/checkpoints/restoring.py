@@ -1,17 +1,17 @@
 """Restoring a graph's variables, after comparing them with what the checkpoint holds."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
+from monitrain import files, graphs
 from monitrain._tf.checkpoints import reshapes
-from monitrain.checkpoints import catalog, contents, files
+from monitrain.checkpoints import catalog, contents
 from monitrain.checkpoints.catalog import Checkpoint
 from monitrain.checkpoints.contents import Item, Saver
-from monitrain.checkpoints.reading import DamagedError, opened
+from monitrain.checkpoints.reading import DamagedError, opened, read_variables
 from monitrain.errors import CheckpointError
 
 _log = logging.getLogger("monitrain")
@@ -77,12 +77,29 @@ def load(
     saver = saver or contents.default_saver()
     items = [item for shard in contents.shards_of(saver, session.graph) for item in shard]
     advice = "Build the model with the code and parameters that it was trained with."
+    return _first_good(directory, which, lambda c: restore(session, saver, items, c, advice))
+
+
+def find_intact(path: files.Path, which: str | int = "latest") -> Checkpoint:
+    """The checkpoint that `load` would restore, found with no graph, by reading it through."""
+
+    def verify(checkpoint: Checkpoint) -> None:
+        checkpoint.state()
+        for _ in read_variables(checkpoint.prefix):
+            pass
+
+    return _first_good(path, which, verify)
+
+
+def _first_good(
+    directory: files.Path, which: str | int, use: Callable[[Checkpoint], object]
+) -> Checkpoint:
     entries = catalog.candidates(directory, which)
     damage: list[DamagedError] = []
     while len(damage) < len(entries):
         checkpoint = entries[-1 - len(damage)].checkpoint
         try:
-            restore(session, saver, items, checkpoint, advice)
+            use(checkpoint)
         except DamagedError as error:
             damage.append(error)
             if (now := catalog.candidates(directory, which)) != entries:

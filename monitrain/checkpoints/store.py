@@ -7,9 +7,11 @@ and meanwhile it lies in the staging directory, which marks the other files as o
 import dataclasses
 import itertools
 
+import tensorflow as tf
 from google.protobuf import text_format
 
-from monitrain.checkpoints import catalog, files
+from monitrain import files
+from monitrain.checkpoints import catalog
 from monitrain.checkpoints.catalog import INDEX, INFO, META, POINTER, STAND_IN, Entry, Info
 
 _DRAFT = "draft"
@@ -41,7 +43,7 @@ class Store:
                 if entry.name + INDEX in staged and not entry.complete:
                     self._remove_parts(entry)
         if catalog.STAGING in files.names_in(self.directory):
-            files.gfile.rmtree(self._staging)
+            tf.io.gfile.rmtree(self._staging)
 
     @property
     def has_graph(self) -> bool:
@@ -113,7 +115,7 @@ class Store:
         pointer = catalog.CheckpointState(
             model_checkpoint_path=names[-1], all_model_checkpoint_paths=names
         )
-        files.gfile.makedirs(self._staging)
+        files.make_directory(self._staging)
         text = text_format.MessageToString(pointer)
         files.replace(self._path(POINTER), text.encode(), self._staging)
 
@@ -132,7 +134,7 @@ class Store:
     def set_aside(self, entry: Entry, folder: str) -> str:
         """Move a checkpoint to a subdirectory, overwriting nothing there. Returns its prefix."""
         prefix = self._copy(entry, folder)
-        files.gfile.makedirs(self._staging)
+        files.make_directory(self._staging)
         self._delete(entry)
         return prefix
 
@@ -149,7 +151,7 @@ class Store:
             target = self._path(folder if number == 1 else f"{folder}-{number}")
             if set(entry.files).isdisjoint(files.names_in(target)):
                 break
-        files.gfile.makedirs(target)
+        files.make_directory(target)
         for file in sorted(entry.files, key=lambda file: file.endswith(INDEX)):
             files.link(self._path(file), files.join(target, file))
         files.sync(target)

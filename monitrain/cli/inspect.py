@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from monitrain.cli import loading, plot, terminal, trained
+from monitrain.cli import loading, plot, startup, terminal, trained
 from monitrain.cli.call import Call
 from monitrain.errors import CheckpointError, UsageError
 
@@ -26,7 +26,10 @@ def run(call: Call) -> None:
     if not given:
         raise UsageError(f"Name a run directory or a checkpoint: {call.command('PATH')}")
     picture = plot.chosen_file(call)
-    report = _report(trained.chosen_checkpoint(call, loading.expanded(given)))
+    startup.load_tensorflow()
+    from monitrain.checkpoints import find_checkpoint
+
+    report = _report(find_checkpoint(loading.expanded(given), call.flags.checkpoint.lower()))
     if call.flags.json:
         terminal.say_json(report)
     else:

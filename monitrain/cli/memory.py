@@ -4,6 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
+from monitrain import files, records
 from monitrain.cli import startup
 from monitrain.cli.call import Texts
 from monitrain.errors import CheckpointError
@@ -34,32 +35,39 @@ class Memory:
     own: Texts = dataclasses.field(default_factory=dict)
 
     def write(self, run_dir: str | os.PathLike[str]) -> None:
-        from monitrain.checkpoints import record
-
-        content = {"format_version": record.FORMAT_VERSION, **dataclasses.asdict(self)}
-        record.write_json(os.path.join(run_dir, _FILE), content)
+        records.write_versioned(os.path.join(run_dir, _FILE), dataclasses.asdict(self))
 
 
 def recall(run_dir: str) -> Memory | None:
     """What is known of the run in `run_dir`, or None if there is no run."""
-    startup.load_tensorflow()
-    from monitrain import checkpoints
-    from monitrain.checkpoints import files, record
-
+    if files.is_url(run_dir):
+        startup.load_tensorflow()
     path = os.path.join(run_dir, _FILE)
     try:
         with files.explained(f"read {path}"):
-            content = record.read_versioned(path)
+            content = records.read_versioned(path)
         if content:
             return _checked(content)
-        if made_in_python := checkpoints.read_record(run_dir):
+        if made_in_python := records.read_record(run_dir):
             return _from_record(made_in_python)
     except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise CheckpointError(
             f"The record of flags in {run_dir} is damaged: {error!r}. Delete {path} and give the "
             "flags again."
         ) from None
-    return Memory() if checkpoints.list_checkpoints(run_dir) else None
+    return Memory() if _has_checkpoints(run_dir) else None
+
+
+def _has_checkpoints(run_dir: str) -> bool:
+    """Loads TensorFlow only if there may be one, which is never so in a sweep's directory."""
+    with files.explained(f"read {run_dir}"):
+        names = files.names_in(run_dir)
+    if not any(name == "checkpoint" or name.endswith(".index") for name in names):
+        return False
+    startup.load_tensorflow()
+    from monitrain.checkpoints import list_checkpoints
+
+    return bool(list_checkpoints(run_dir))
 
 
 def _checked(content: dict[str, Any]) -> Memory:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from monitrain import files
 from monitrain.cli import loading, terminal, trained
 from monitrain.cli.call import Call
 from monitrain.cli.job import open_job
@@ -34,12 +35,9 @@ def run(call: Call) -> None:
     step = trained.chosen_step(call, job)
     data = trained.chosen_data(call, job)
     outputs = job.trainer().predict(data, checkpoint=step, max_batches=call.flags.max_batches)
-
-    from monitrain.checkpoints import files
-
     target = files.absolute(path)
     with files.explained(f"write {path}"):
-        files.gfile.makedirs(os.path.dirname(target))
+        files.make_directory(os.path.dirname(target))
         files.replace(target, encode(outputs))
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
     terminal.say(f"Wrote {shapes} from step {step:,} to {path}")

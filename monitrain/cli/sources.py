@@ -27,7 +27,7 @@ class Sources:
 def find_sources(call: Call, *, trained: bool, needs_data: bool) -> Sources:
     """Define `--model` and `--data`, and load what they name."""
     script, defaults = call.script, _define(call)
-    # The user's files come before the run's record, as reading that loads TensorFlow.
+    # The user's files come before the run's record, as reading that may load TensorFlow.
     found = {name: _FIND[name](text) for name in defaults if (text := call.peek(name))}
     earlier = None if call.wants_help else _earlier(call, required=trained)
     if not needs_data and "data" not in found:

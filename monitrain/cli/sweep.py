@@ -20,6 +20,7 @@ from monitrain.flags.config import FIELDS
 from monitrain.flags.functions import parameters_of
 from monitrain.flags.values import as_text
 from monitrain.measures import direction
+from monitrain.records import RUN
 from monitrain.sweeps import Sweep, Trial, directory, display, sweep
 from monitrain.sweeps.grid import LIMITS
 
@@ -126,13 +127,12 @@ def _shared_config(call: Call, job: Job, grid: dict[str, list[Any]]) -> Config:
 
 
 def _remember(job: Job, trial: Trial) -> None:
-    """Leave the trial's flags in its directory, as `train` does, but without TensorFlow."""
+    """Leave the trial's flags in its directory, as `train` does."""
     options, params = dict(job.memory.options), dict(job.memory.params)
-    options["seed"] = [str(directory.read(Path(str(trial.run_dir), directory.RUN)).get("seed"))]
+    options["seed"] = [str(directory.read(Path(str(trial.run_dir), RUN)).get("seed"))]
     for name, value in trial.params.items():
         (options if name in FIELDS else params)[name] = [as_text(value)]
-    memory = dataclasses.replace(job.memory, options=options, params=params)
-    directory.write(Path(str(trial.run_dir), "command.json"), dataclasses.asdict(memory))
+    dataclasses.replace(job.memory, options=options, params=params).write(str(trial.run_dir))
 
 
 def _conclude(trials: Sweep, config: Config, resume: str) -> None:

@@ -1,17 +1,14 @@
 """The flags of the commands that use a trained run."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from absl import flags
 
 from monitrain.cli import startup, terminal
 from monitrain.cli.call import Call
 from monitrain.cli.job import Job
-from monitrain.errors import CheckpointError, UsageError
-
-if TYPE_CHECKING:
-    from monitrain.checkpoints import Checkpoint
+from monitrain.errors import UsageError
 
 
 def define_checkpoint(call: Call) -> None:
@@ -25,19 +22,12 @@ def define_data(call: Call) -> None:
     flags.DEFINE_integer("max_batches", None, text, lower_bound=1, flag_values=call.flags)
 
 
-def chosen_checkpoint(call: Call, path: str) -> "Checkpoint":
-    """The checkpoint that `--checkpoint` chooses in `path`."""
-    startup.load_tensorflow()
-    from monitrain.checkpoints import find_checkpoint
-
-    try:
-        return find_checkpoint(path, call.flags.checkpoint.lower())
-    except CheckpointError as error:
-        raise CheckpointError(str(error).replace("a KeepBestHook", "--keep_best=METRIC")) from None
-
-
 def chosen_step(call: Call, job: Job) -> int:
-    return chosen_checkpoint(call, str(job.config.run_dir)).step
+    """That of `--checkpoint`. The latest is the newest one that is not damaged."""
+    startup.load_tensorflow()
+    from monitrain.checkpoints import find_intact
+
+    return find_intact(str(job.config.run_dir), call.flags.checkpoint.lower()).step
 
 
 def chosen_data(call: Call, job: Job) -> Any:

@@ -11,7 +11,7 @@ from monitrain._tf.cluster import set_device
 from monitrain._tf.graph import editing
 from monitrain._tf.rewiring import move_waiters, set_input
 from monitrain.cluster.gradients import Gradients, batch_rows, is_variable, source, supply
-from monitrain.engine.isolation import _copy
+from monitrain.engine.isolation import copy_ops
 from monitrain.engine.randomness_scan import draws
 from monitrain.errors import UsageError
 from monitrain.model import Model
@@ -100,7 +100,7 @@ def _per_tower(columns: list[tf.Tensor], needed: Collection[tf.Operation]) -> li
 def _tower(
     graph: tf.Graph, ops: list[tf.Operation], parts: dict[tf.Tensor, tf.Tensor], device: str
 ) -> dict[Any, Any]:
-    copies = _copy(graph, ops, set(parts))
+    copies = copy_ops(graph, ops, set(parts))
     for op in ops:
         for index, tensor in enumerate(op.inputs):
             if tensor in parts:

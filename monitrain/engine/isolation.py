@@ -29,7 +29,7 @@ def isolate(fetches: Sequence[graphs.Fetch], feeds: Sequence[tf.Tensor]) -> list
     affected = _affected(graphs.upstream(resolved, fed), fed)
     if not affected:
         return list(fetches)
-    copies = _copy(graph, affected, fed)
+    copies = copy_ops(graph, affected, fed)
     return [copies.get(now, fetch) for now, fetch in zip(resolved, fetches, strict=True)]
 
 
@@ -54,7 +54,7 @@ def _affected(needed: Collection[tf.Operation], fed: set[tf.Tensor]) -> list[tf.
     return list(graphs.walk(sources, edges))
 
 
-def _copy(graph: tf.Graph, ops: list[tf.Operation], fed: set[tf.Tensor]) -> dict[Any, Any]:
+def copy_ops(graph: tf.Graph, ops: list[tf.Operation], fed: set[tf.Tensor]) -> dict[Any, Any]:
     """Copy `ops`, and map them and their outputs to the copies."""
     scope = graph.unique_name("isolated")
     names = {op.name for op in ops}

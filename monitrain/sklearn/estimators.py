@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from monitrain.builtin.models import mlp
+from monitrain.cluster import read_layout
 from monitrain.config import Config
 from monitrain.errors import UsageError
 from monitrain.sklearn.models import build_classifier, build_regressor, regression_mlp
@@ -77,6 +78,11 @@ class _Estimator(BaseEstimator):
     def _train(
         self, build: Callable[..., Any], default: Callable[..., Any], X: np.ndarray, y: np.ndarray
     ) -> None:
+        if read_layout():
+            raise UsageError(
+                "TF_CONFIG puts this process in a cluster, but an estimator fits in one process. "
+                "Unset TF_CONFIG, or train with mt.Trainer."
+            )
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)

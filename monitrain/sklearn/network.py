@@ -57,19 +57,18 @@ class NetworkHook(Hook):
 
     def end(self, session: v1.Session) -> None:
         assert self.run.model is not None
-        self.network = _Portable(self.run.model, session, eval_feeds(self.run, 0)).network()
+        self.network = _network_of(ServingGraph(self.run.model, session, eval_feeds(self.run, 0)))
 
 
-class _Portable(ServingGraph):
-    def network(self) -> Network:
-        (features,) = self._signature.inputs.values()
-        (output,) = self._signature.outputs.values()
-        variables = self._graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
-        return Network(
-            graph=self._graph.as_graph_def().SerializeToString(),
-            weights={tensor.name: value for tensor, value in self._values.items()},
-            initializers=[variable.initializer.name for variable in variables],
-            setup=self._setup.name,
-            input=features.name,
-            output=output.name,
-        )
+def _network_of(serving: ServingGraph) -> Network:
+    (features,) = serving.signature.inputs.values()
+    (output,) = serving.signature.outputs.values()
+    variables = serving.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
+    return Network(
+        graph=serving.graph.as_graph_def().SerializeToString(),
+        weights={tensor.name: value for tensor, value in serving.values.items()},
+        initializers=[variable.initializer.name for variable in variables],
+        setup=serving.setup.name,
+        input=features.name,
+        output=output.name,
+    )

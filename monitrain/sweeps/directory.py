@@ -1,7 +1,6 @@
 """A sweep's directory: its seed, and each trial's record. All of it is JSON."""
 
 import contextlib
-import json
 import os
 import secrets
 import tempfile
@@ -12,11 +11,10 @@ from typing import Any
 import filelock
 
 from monitrain.errors import CheckpointError, UsageError
+from monitrain.records import RUN, read_versioned, write_versioned
+from monitrain.result import Result
 from monitrain.sweeps.grid import Plan, text
-from monitrain.sweeps.results import Result
 
-FORMAT_VERSION = 1
-RUN = "run.json"
 TRIAL = "trial.json"
 PROGRESS = ".progress.json"
 OUTPUT = "output.log"
@@ -25,23 +23,18 @@ OUTPUT = "output.log"
 def read(path: Path) -> dict[str, Any]:
     """A record. One that is missing or damaged is empty, so its trial is simply run again."""
     try:
-        record = json.loads(path.read_bytes())
-        newer = record["format_version"] > FORMAT_VERSION
-    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        return read_versioned(str(path)) or {}
+    except ValueError:
         return {}
-    if newer:
-        raise CheckpointError(f"{path} is from a later release. Upgrade monitrain to open it.")
-    return record
-
-
-def write(path: Path, record: Mapping[str, Any]) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_text(json.dumps({**record, "format_version": FORMAT_VERSION}, allow_nan=False))
-    draft.replace(path)
 
 
 def amend(trial: Path, **fields: Any) -> None:
-    write(trial / TRIAL, read(trial / TRIAL) | fields)
+    write_versioned(trial / TRIAL, read(trial / TRIAL) | fields)
+
+
+def note_progress(trial: Path, progress: Mapping[str, Any]) -> None:
+    """Only the live display reads it, so training does not wait for the disk."""
+    write_versioned(trial / PROGRESS, progress, synced=False)
 
 
 def run_settings(trial: Path) -> list[Any]:
@@ -58,7 +51,7 @@ def meddled_with(trial: Path) -> bool:
     )
 
 
-def stored(result: Any) -> dict[str, Any]:
+def stored(result: Result) -> dict[str, Any]:
     """A result as strict JSON, in which NaN and infinity are strings."""
 
     def plain(value: float) -> float | str:
@@ -119,7 +112,7 @@ class Directory:
         """The seed for trials that have none, drawn once for the directory."""
         path = self.path / "sweep.json"
         if not isinstance(seed := read(path).get("seed"), int):
-            write(path, {"seed": (seed := secrets.randbits(31))})
+            write_versioned(path, {"seed": (seed := secrets.randbits(31))})
         return seed
 
     def place(self, plan: Plan) -> Path:
@@ -140,7 +133,7 @@ class Directory:
             "limits": plan.limits,
             "settings": {name: text(value) for name, value in plan.settings.items()},
         }
-        write(place / TRIAL, record | {"run": read(place / TRIAL).get("run")})
+        write_versioned(place / TRIAL, record | {"run": read(place / TRIAL).get("run")})
 
     def shorter(self, plan: Plan) -> Path | None:
         """The longest earlier trial that is just the beginning of this one."""

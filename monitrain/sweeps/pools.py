@@ -64,6 +64,8 @@ class LocalPool:
         if not hasattr(os, "fork"):
             raise UsageError("Sweeps need os.fork, which this system lacks. On Windows, use WSL.")
         paths, environment = (origin.paths, origin.environment) if origin else ([], {})
+        environment = _share_of_machine(jobs) | dict(os.environ) | environment
+        environment.pop("TF_CONFIG", None)  # Each trial trains alone.
         self._jobs = jobs
         self._left: set[int] = set()
         with contextlib.ExitStack() as stack:
@@ -79,7 +81,7 @@ class LocalPool:
                     stdout=self._output,
                     stderr=self._output,
                     pass_fds=files,
-                    env=_share_of_machine(jobs) | dict(os.environ) | environment,
+                    env=environment,
                     start_new_session=True,  # Ctrl-C reaches only us, and we stop it in order.
                 )
             self._files = stack.pop_all()

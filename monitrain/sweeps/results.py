@@ -6,16 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from monitrain.errors import MonitrainError
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """`mt.Result`, for a process that has not loaded TensorFlow."""
-
-    step: int
-    stop_reason: str
-    metrics: dict[str, float]
-    history: dict[str, list[tuple[int, float]]] = dataclasses.field(repr=False)
+from monitrain.result import Result
 
 
 @dataclasses.dataclass(frozen=True)

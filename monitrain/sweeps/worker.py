@@ -16,10 +16,12 @@ from monitrain.config import Config
 from monitrain.errors import CheckpointError, MonitrainError
 from monitrain.hooks import Hook
 from monitrain.hooks.watcher import MetricWatcher
+from monitrain.records import RUN
+from monitrain.result import Result
 from monitrain.sweeps import directory, hparams
 from monitrain.sweeps.grid import LIMITS, Plan
 from monitrain.sweeps.pools import Job, Task
-from monitrain.trainer import Result, Trainer
+from monitrain.trainer import Trainer
 from monitrain.trainer.supply import Supply
 
 _PROGRESS_SECS = 0.5
@@ -30,7 +32,7 @@ def run(job: Job, task: Task, spool: int) -> None:
     with open(task.place / directory.OUTPUT, "ab") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
-    directory.write(task.place / directory.PROGRESS, {})
+    directory.note_progress(task.place, {})
     warnings = _Warnings(logging.WARNING)
     logging.getLogger("monitrain").addHandler(warnings)
     outcome: dict[str, Any]
@@ -57,7 +59,7 @@ def _train(job: Job, task: Task, spool: int) -> Result:
                 f"{task.place} has been trained with other settings since the sweep began it. "
                 "Move it out of the sweep's directory, and the trial will start afresh."
             )
-        if task.shorter and not (task.place / directory.RUN).exists():
+        if task.shorter and not (task.place / RUN).exists():
             _carry_on(task.shorter, task.place)
         options = {name: getattr(config, name) for name in ("seed", *LIMITS)}
         given = {name: value for name, value in options.items() if value is not None}
@@ -71,7 +73,7 @@ def _train(job: Job, task: Task, spool: int) -> Result:
 
 def _carry_on(shorter: Path, place: Path) -> None:
     """Start from a copy of a shorter trial, which keeps its own result."""
-    records = (directory.RUN, directory.TRIAL, directory.OUTPUT)
+    records = (RUN, directory.TRIAL, directory.OUTPUT)
     own = shutil.ignore_patterns(".*", "*" + hparams.SUFFIX, *records)
     shutil.copytree(shorter, place, ignore=own, dirs_exist_ok=True)
 
@@ -110,7 +112,7 @@ class _Reporter(Hook):
             "last": self.run.find(Supply)[0].final_step,
             "metrics": {k: f"{v:.4g}" for k, v in self.run.metrics.latest("train/").items()},
         }
-        directory.write(self._place / directory.PROGRESS, progress)
+        directory.note_progress(self._place, progress)
 
     def _extendable(self) -> bool:
         """Ending leaves a mark on hooks that judge the last metrics, and may on unknown ones."""

@@ -1,6 +1,5 @@
 """Writes a model's inference graph and live weights as a SavedModel."""
 
-import json
 import os
 import pathlib
 import tempfile
@@ -10,13 +9,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain.checkpoints import files
+from monitrain import files, records
 from monitrain.errors import UsageError
 from monitrain.model import Model
 from monitrain.trainer.export_graph import ServingGraph
 
 _MANIFEST = "assets.extra/monitrain.json"
-_FORMAT = 1
 
 
 def export_model(
@@ -64,16 +62,15 @@ def _contents(directory: pathlib.Path) -> set[str]:
 
 def _write_manifest(directory: pathlib.Path) -> None:
     """List the export's files, so that a later export replaces these and never anyone else's."""
-    manifest = directory / _MANIFEST
-    manifest.parent.mkdir()
-    manifest.write_text(json.dumps({"format": _FORMAT, "files": sorted(_contents(directory))}))
+    records.write_versioned(directory / _MANIFEST, {"files": sorted(_contents(directory))})
 
 
 def _require_replaceable(target: pathlib.Path) -> None:
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return
     try:
-        written = {_MANIFEST, *json.loads((target / _MANIFEST).read_bytes())["files"]}
+        manifest = records.read_versioned(str(target / _MANIFEST)) or {}
+        written = {_MANIFEST, *manifest["files"]}
     except (OSError, ValueError, KeyError, TypeError):
         problem = "exists and is not an earlier export"
     else:

@@ -20,7 +20,14 @@ _TRAINING_ATTRS = ("_class", "_gradient_op_type")
 
 
 class ServingGraph:
-    """A graph with only what `model.outputs` need, and the values of its variables."""
+    """A graph with only what `model.outputs` need, and the values of its variables.
+
+    Attributes:
+        graph: The copy.
+        signature: A `SignatureDef` that names its inputs and outputs.
+        values: What to feed when its variables are initialised.
+        setup: Fills its lookup tables.
+    """
 
     def __init__(
         self, model: Model, session: tf.compat.v1.Session, feeds: Mapping[Any, Any]
@@ -56,7 +63,7 @@ class ServingGraph:
         assets = [t for t in source.get_collection(v1.GraphKeys.ASSET_FILEPATHS) if t.op in ops]
         values, contents = session.run([variables, list(tables.values())])
 
-        with tf.Graph().as_default() as self._graph:
+        with tf.Graph().as_default() as self.graph:
             given: dict[tf.Tensor, tf.Tensor] = {}
             inputs = {}
             for name, part in model.inputs.items():
@@ -66,19 +73,19 @@ class ServingGraph:
             for tensor, value in constants.items():
                 if tensor in used:
                     given[tensor] = tf.constant(value, tensor.dtype)
-            self._values = {}
+            self.values = {}
             for variable, value in zip(variables, values, strict=True):
                 given[variable.op.outputs[0]], initial = _variable_like(variable, value, ops)
-                self._values[initial] = value
+                self.values[initial] = value
             copied = _copy(ops, given, [*fetches, *setup, *tables, *assets])
             fills = [
                 tf.raw_ops.LookupTableImportV2(table_handle=copied[table], keys=keys, values=items)
                 for table, (keys, items) in zip(tables, contents, strict=True)
             ]
-            self._setup = tf.group([copied[op] for op in setup], fills)
+            self.setup = tf.group([copied[op] for op in setup], fills)
             self._assets = [copied[tensor] for tensor in assets]
             results = _map(lambda tensor: tf.identity(copied[tensor]), outputs)
-            self._signature = v1.saved_model.build_signature_def(
+            self.signature = v1.saved_model.build_signature_def(
                 {name: tensor_info(part) for name, part in inputs.items()},
                 {name: tensor_info(part) for name, part in results.items()},
                 tf.saved_model.PREDICT_METHOD_NAME,
@@ -86,14 +93,14 @@ class ServingGraph:
 
     def save(self, directory: str) -> None:
         builder = v1.saved_model.Builder(directory)
-        with self._graph.as_default(), v1.Session() as session:
-            session.run(v1.global_variables_initializer(), self._values)
+        with self.graph.as_default(), v1.Session() as session:
+            session.run(v1.global_variables_initializer(), self.values)
             builder.add_meta_graph_and_variables(
                 session,
                 [tf.saved_model.SERVING],
-                {tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY: self._signature},
+                {tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY: self.signature},
                 assets_collection=self._assets,
-                main_op=self._setup,
+                main_op=self.setup,
                 strip_default_attrs=True,
             )
         builder.save()

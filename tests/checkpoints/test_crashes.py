@@ -11,9 +11,9 @@ import time
 import pytest
 import tensorflow as tf
 
+from monitrain import files
 from monitrain.checkpoints import (
     Checkpointer,
-    files,
     find_checkpoint,
     list_checkpoints,
     read_variables,

@@ -85,3 +85,16 @@ def test_the_flags_show_in_a_scripts_own_help():
 def test_the_example():
     done = python(EXAMPLE, "--epochs=5", "--noprogress")
     assert done.stdout == "Slopes after 80 steps: 1.00 -2.00 3.00\n", done.stderr
+
+
+def test_a_sweep_ignores_tf_config_and_its_parent_needs_no_tensorflow(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", "a trial that read this would fail")
+    script = """
+import sys
+from monitrain.cli import run
+command = "sweep --run_dir=s --grid=hidden=2 --last_step=1 --noprogress".split()
+assert run(command) == run(command) == 0
+assert "tensorflow" not in sys.modules
+"""
+    done = python("-c", script)
+    assert done.returncode == 0, done.stderr

@@ -81,3 +81,14 @@ def test_inspect_reads_any_checkpoint(cli):
 def test_info_is_a_table_or_json(cli):
     assert json.loads(cli("info --json").out) == mt.runtime_info()
     assert ["tensorflow", tf.__version__] in map(str.split, cli("info").out.splitlines())
+
+
+def test_latest_passes_over_a_damaged_checkpoint_and_names_the_step_used(cli, tmp_path):
+    run = "--run_dir=hurt --model=line.py:build --data=line.py:load"
+    cli(f"train {run} --last_step=4 --save_every_steps=2")
+    (data,) = tmp_path.glob("hurt/model.ckpt-4.data*")
+    data.write_bytes(b"\xff" * data.stat().st_size)
+    assert cli(f"evaluate {run}").out == cli(f"evaluate {run} --checkpoint=2").out
+    assert "from step 2 " in cli(f"predict {run}").out
+    assert "Exported step 2 " in cli(f"export {run}").out
+    assert "damaged" in cli(f"evaluate {run} --checkpoint=4", status=1).err

@@ -286,3 +286,13 @@ def test_a_missing_extra_names_the_install_command():
 def test_the_example(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/grid_search.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.9
+
+
+def test_a_fit_never_joins_a_cluster(monkeypatch):
+    cluster = '{"worker": ["localhost:1", "localhost:2"]}'
+    monkeypatch.setenv(
+        "TF_CONFIG", f'{{"cluster": {cluster}, "task": {{"type": "worker", "index": 0}}}}'
+    )
+    monkeypatch.delattr(mt.Trainer, "train")  # So that a fault here opens no port.
+    with pytest.raises(mt.UsageError, match="Unset TF_CONFIG"):
+        Classifier().fit([[0], [1]], [0, 1])

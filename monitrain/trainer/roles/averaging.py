@@ -1,7 +1,6 @@
 """Joins one worker's step to the others', so that together they are one step on the whole batch."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +14,6 @@ from monitrain.cluster.collectives import Collectives
 from monitrain.cluster.gradients import Gradients, batch_rows, source, supply
 from monitrain.errors import UsageError
 from monitrain.trainer.program import Program
-
-_STATISTICS = re.compile(r"(moving|running)_(mean|var)")
 
 
 def join_steps(program: Program, calls: Sequence[Gradients], across: Collectives) -> None:
@@ -68,6 +65,6 @@ def _statistics(program: Program, calls: Sequence[Gradients]) -> list[Any]:
             "uses the batch or random numbers other than through gradients taken outside any "
             "tf.function, cond or loop. Use parameter servers, or one process."
         )
-    if others := [v.op.name for v in drifting if not _STATISTICS.search(v.op.name)]:
+    if others := [v.op.name for v in drifting if not graphs.is_statistic(v.op)]:
         program.notes.append(f"Each worker has its own {some(others)}; the chief's is saved.")
-    return [v for v in drifting if _STATISTICS.search(v.op.name)]
+    return [v for v in drifting if graphs.is_statistic(v.op)]

@@ -1,4 +1,4 @@
-"""The run directory's JSON files."""
+"""The JSON files of runs and sweeps: strict, versioned and written atomically."""
 
 import json
 import math
@@ -8,31 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from monitrain.checkpoints import files
+from monitrain import files
 from monitrain.errors import CheckpointError
 
 FORMAT_VERSION = 1
-_RECORD = "run.json"
+RUN = "run.json"
 
 
-def write_json(path: files.Path, value: Any) -> None:
+def write_json(path: files.Path, value: Any, *, synced: bool = True) -> None:
     """Write strict JSON atomically: NaN and infinity become null, other objects their `str`."""
     path = files.absolute(path)
     text = json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
     with files.explained(f"write {path}"):
-        files.gfile.makedirs(os.path.dirname(path))
-        files.replace(path, text.encode())
+        files.make_directory(os.path.dirname(path))
+        files.replace(path, text.encode(), synced=synced)
+
+
+def write_versioned(path: files.Path, record: Mapping[str, Any], *, synced: bool = True) -> None:
+    write_json(path, {**record, "format_version": FORMAT_VERSION}, synced=synced)
 
 
 def write_record(directory: files.Path, record: Mapping[str, Any]) -> None:
     """Write `run.json`."""
-    path = files.join(files.absolute(directory), _RECORD)
-    write_json(path, {**record, "format_version": FORMAT_VERSION})
+    write_versioned(files.join(files.absolute(directory), RUN), record)
 
 
 def read_record(directory: files.Path) -> dict[str, Any] | None:
     """Read `run.json`, if there is one."""
-    path = files.join(files.absolute(directory), _RECORD)
+    path = files.join(files.absolute(directory), RUN)
     try:
         with files.explained(f"read {path}"):
             return read_versioned(path)

@@ -1,16 +1,30 @@
-"""File operations for local paths and URLs alike. Only local files can be synced and linked."""
+"""File operations for local paths and URLs alike. Only local files can be synced and linked.
+
+A local path needs no TensorFlow, so a process that only starts runs never has to load it.
+"""
 
 import contextlib
 import os
+import sys
 import uuid
 from collections.abc import Iterator
-
-import tensorflow as tf
+from typing import Any
 
 from monitrain.errors import CheckpointError
 
-gfile = tf.io.gfile
 Path = str | os.PathLike[str]
+
+
+def _gfile() -> Any:
+    import tensorflow as tf
+
+    return tf.io.gfile
+
+
+def _tf_errors(*names: str) -> tuple[type[Exception], ...]:
+    """TensorFlow's errors of these names. Until it is loaded, nothing can raise one."""
+    tf = sys.modules.get("tensorflow")
+    return tuple(getattr(tf.errors, name) for name in names) if tf else ()
 
 
 def is_url(path: str) -> bool:
@@ -30,23 +44,31 @@ def join(directory: str, *names: str) -> str:
 def names_in(directory: str) -> list[str]:
     """What `directory` holds; nothing if there is no such directory."""
     try:
-        return [name.rstrip("/") for name in gfile.listdir(directory)]
-    except tf.errors.NotFoundError:
+        names = _gfile().listdir(directory) if is_url(directory) else os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError, *_tf_errors("NotFoundError")):
         return []
+    return [name.rstrip("/") for name in names]
+
+
+def make_directory(path: str) -> None:
+    if is_url(path):
+        _gfile().makedirs(path)
+    else:
+        os.makedirs(path, exist_ok=True)
 
 
 def read(path: str) -> bytes | None:
     """The file's bytes, or None if it does not exist."""
     try:
         # Python's own file holds on to one version of a file that a writer replaces meanwhile.
-        with gfile.GFile(path, "rb") if is_url(path) else open(path, "rb") as file:
+        with _gfile().GFile(path, "rb") if is_url(path) else open(path, "rb") as file:
             return file.read()
-    except (FileNotFoundError, tf.errors.NotFoundError):
+    except (FileNotFoundError, *_tf_errors("NotFoundError")):
         return None
 
 
 def write(path: str, content: bytes) -> None:
-    with gfile.GFile(path, "wb") if is_url(path) else open(path, "wb") as file:
+    with _gfile().GFile(path, "wb") if is_url(path) else open(path, "wb") as file:
         file.write(content)
 
 
@@ -62,7 +84,10 @@ def sync(path: str) -> None:
 
 
 def move(source: str, target: str) -> None:
-    gfile.rename(source, target, overwrite=True)
+    if is_url(source):
+        _gfile().rename(source, target, overwrite=True)
+    else:
+        os.replace(source, target)
 
 
 def link(source: str, target: str) -> None:
@@ -70,27 +95,30 @@ def link(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:
-        gfile.copy(source, target, overwrite=True)
+        _gfile().copy(source, target, overwrite=True)
         sync(target)
 
 
 def remove(path: str) -> None:
-    with contextlib.suppress(tf.errors.NotFoundError):
-        gfile.remove(path)
+    delete = _gfile().remove if is_url(path) else os.remove
+    with contextlib.suppress(FileNotFoundError, *_tf_errors("NotFoundError")):
+        delete(path)
 
 
-def replace(path: str, content: bytes, scratch: str | None = None) -> None:
+def replace(path: str, content: bytes, scratch: str | None = None, *, synced: bool = True) -> None:
     """Write a file so that a reader, or a crash, finds either the old content or the new."""
     directory, name = os.path.split(path)
     draft = join(scratch or directory, f".{name}.{uuid.uuid4().hex}")
     try:
         write(draft, content)
-        sync(draft)
+        if synced:
+            sync(draft)
         move(draft, path)
     except BaseException:
         remove(draft)
         raise
-    sync(directory)
+    if synced:
+        sync(directory)
 
 
 @contextlib.contextmanager
@@ -98,14 +126,14 @@ def explained(what: str, advice: str = "") -> Iterator[None]:
     """Turn a file system's error into a `CheckpointError` that says what could not be done."""
     try:
         yield
-    except (tf.errors.UnavailableError, tf.errors.AbortedError):
+    except _tf_errors("UnavailableError", "AbortedError"):
         raise  # A lost cluster task: the session recovers from these.
-    except (OSError, tf.errors.OpError) as error:
+    except (OSError, *_tf_errors("OpError")) as error:
         raise CheckpointError(f"Could not {what}: {reason(error)}. {advice}".strip()) from error
 
 
 def reason(error: Exception) -> str:
     """An error's cause, without the graph and stack that TensorFlow prints around it."""
-    text = error.message if isinstance(error, tf.errors.OpError) else str(error)
+    text = str(getattr(error, "message", error))
     lines = text.partition("[[{{node")[0].partition("[[node")[0].strip().splitlines()
     return lines[-1].strip().rstrip(".") if lines else type(error).__name__
