@@ -27,6 +27,10 @@ def _tf_errors(*names: str) -> tuple[type[Exception], ...]:
     return tuple(getattr(tf.errors, name) for name in names) if tf else ()
 
 
+def _missing() -> tuple[type[Exception], ...]:
+    return (FileNotFoundError, NotADirectoryError, *_tf_errors("NotFoundError"))
+
+
 def is_url(path: str) -> bool:
     return "://" in path
 
@@ -45,7 +49,7 @@ def names_in(directory: str) -> list[str]:
     """What `directory` holds; nothing if there is no such directory."""
     try:
         names = _gfile().listdir(directory) if is_url(directory) else os.listdir(directory)
-    except (FileNotFoundError, NotADirectoryError, *_tf_errors("NotFoundError")):
+    except _missing():
         return []
     return [name.rstrip("/") for name in names]
 
@@ -63,7 +67,7 @@ def read(path: str) -> bytes | None:
         # Python's own file holds on to one version of a file that a writer replaces meanwhile.
         with _gfile().GFile(path, "rb") if is_url(path) else open(path, "rb") as file:
             return file.read()
-    except (FileNotFoundError, *_tf_errors("NotFoundError")):
+    except _missing():
         return None
 
 
@@ -101,7 +105,7 @@ def link(source: str, target: str) -> None:
 
 def remove(path: str) -> None:
     delete = _gfile().remove if is_url(path) else os.remove
-    with contextlib.suppress(FileNotFoundError, *_tf_errors("NotFoundError")):
+    with contextlib.suppress(*_missing()):
         delete(path)
 
 
@@ -128,7 +132,9 @@ def explained(what: str, advice: str = "") -> Iterator[None]:
         yield
     except _tf_errors("UnavailableError", "AbortedError"):
         raise  # A lost cluster task: the session recovers from these.
-    except (OSError, *_tf_errors("OpError")) as error:
+    except Exception as error:
+        if not isinstance(error, (OSError, *_tf_errors("OpError"))):
+            raise
         raise CheckpointError(f"Could not {what}: {reason(error)}. {advice}".strip()) from error
 
 

@@ -259,7 +259,10 @@ class Checkpointer:
             found = health.nonfinite(pair for pair in named if pair[0] in floats)
             return found, lambda: snapshotter.write(draft, values)
         stem = files.join(self._store.drafts, self._basename)
-        self.saver.save(session, stem, global_step=step, write_meta_graph=False, write_state=False)
+        with session.graph.as_default():  # Outside it, a Saver takes itself for an eager one.
+            self.saver.save(
+                session, stem, global_step=step, write_meta_graph=False, write_state=False
+            )
         with opened(draft) as (reader, _):
             saved = filter(reader.has_tensor, floats)
             return health.nonfinite((name, reader.get_tensor(name)) for name in saved), lambda: None

@@ -42,7 +42,8 @@ def restore(
                 f"The model does not match the checkpoint {checkpoint.prefix}:\n{table}\n{advice}"
             )
         try:
-            saver.restore(session, plain)
+            with session.graph.as_default():
+                saver.restore(session, plain)
         except ValueError:  # How a Saver says that the files went away meanwhile.
             catalog.require(checkpoint.prefix)
             raise

@@ -15,6 +15,7 @@ from monitrain.cli import loading, terminal, trained
 from monitrain.cli.call import Call
 from monitrain.cli.job import open_job
 from monitrain.errors import UsageError
+from monitrain.sweeps.reports import never_a_formula
 
 _MAX_COLUMNS = 16_384  # All that a spreadsheet holds.
 
@@ -82,8 +83,6 @@ def _csv(outputs: Mapping[str, np.ndarray]) -> bytes:
 
 
 def _cell(value: Any) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" * formula + str(value)
+    return never_a_formula(value) if isinstance(value, str) else str(value)

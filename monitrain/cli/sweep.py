@@ -14,12 +14,12 @@ from monitrain.cli import startup, terminal
 from monitrain.cli.call import Call
 from monitrain.cli.job import Job, open_job
 from monitrain.cli.train import fresh_directory
+from monitrain.cli.watching import metric_and_mode
 from monitrain.config import Config
 from monitrain.errors import UsageError, unknown_name
 from monitrain.flags.config import FIELDS
 from monitrain.flags.functions import parameters_of
 from monitrain.flags.values import as_text
-from monitrain.measures import direction
 from monitrain.records import RUN
 from monitrain.sweeps import Sweep, Trial, directory, display, sweep
 from monitrain.sweeps.grid import LIMITS
@@ -35,7 +35,7 @@ def run(call: Call) -> int:
     text = "Rank by this, not the loss. Add :min or :max to an unusual name."
     flags.DEFINE_string("metric", None, text, call.flags)
     job = open_job(call)
-    grid, (metric, mode) = _grid(call, job), _ranking(call.flags.metric or "")
+    grid, (metric, mode) = _grid(call, job), metric_and_mode("metric", call.flags.metric or "")
     with contextlib.ExitStack() as stack:
         resume = call.command()
         if not job.config.run_dir:
@@ -57,7 +57,7 @@ def run(call: Call) -> int:
                 eval_data=test,
                 params=job.arguments(job.build),
                 hooks=hooks,
-                metric=metric,
+                metric=metric or None,
                 mode=mode,
                 jobs=call.flags.jobs,
             )
@@ -104,16 +104,6 @@ def _grid(call: Call, job: Job) -> dict[str, list[Any]]:
     if not grid:
         raise UsageError("Say what to try, as in --grid=learning_rate=0.001,0.01 --grid=seed=0,1.")
     return grid
-
-
-def _ranking(text: str) -> tuple[str | None, str]:
-    metric, _, mode = text.partition(":")
-    try:
-        return metric or None, mode or direction(metric or "loss")
-    except UsageError:
-        raise UsageError(
-            f"Is a higher {metric!r} better or worse? Write --metric={metric}:max or :min."
-        ) from None
 
 
 def _shared_config(call: Call, job: Job, grid: dict[str, list[Any]]) -> Config:

@@ -9,8 +9,20 @@ from absl import flags
 
 from monitrain.config import Config
 from monitrain.errors import UsageError
+from monitrain.measures import direction
 
 _STEPS_WITHOUT_EPOCHS = 1000
+
+
+def metric_and_mode(flag: str, text: str) -> tuple[str, str]:
+    """Read `NAME`, `NAME:min` or `NAME:max`. With no name, the mode is that of the loss."""
+    metric, _, mode = text.partition(":")
+    try:
+        return metric, mode or direction(metric or "loss")
+    except UsageError:
+        raise UsageError(
+            f"Is a higher {metric!r} better or worse? Write --{flag}={metric}:max or :min."
+        ) from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,15 +33,8 @@ class Watch:
     def hooks(self) -> list[Any]:
         """New hooks. TensorFlow must be loaded."""
         from monitrain.hooks import EarlyStoppingHook, KeepBestHook
-        from monitrain.hooks.watcher import direction
 
-        metric, _, mode = (self.keep_best or "loss").partition(":")
-        try:
-            mode = mode or direction(metric)
-        except UsageError:
-            raise UsageError(
-                f"Is a higher {metric!r} better or worse? Write --keep_best={metric}:max or :min."
-            ) from None
+        metric, mode = metric_and_mode("keep_best", self.keep_best or "loss")
         hooks: list[Any] = [KeepBestHook(metric, mode=mode)] if self.keep_best else []
         if self.patience:
             hooks.append(EarlyStoppingHook(metric, mode=mode, patience=self.patience))

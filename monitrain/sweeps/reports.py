@@ -45,10 +45,11 @@ def write_table(trials: Sweep, path: Path) -> Path:
 
 
 def _cell(value: Any) -> Any:
-    """A number, or text that a spreadsheet will not take for a formula."""
-    if isinstance(value, int | float):
-        return value
-    words = text(value)
+    return value if isinstance(value, int | float) else never_a_formula(text(value))
+
+
+def never_a_formula(words: str) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
     return f"'{words}" if words.lstrip().startswith(("=", "+", "-", "@")) else words
 
 

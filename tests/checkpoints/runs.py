@@ -16,10 +16,11 @@ class Run:
     def __init__(self, session, weights, step, checkpointer):
         self.session, self.weights, self.step = session, weights, step
         self.checkpointer = checkpointer
+        self._initial = (weights.initial_value, step.initial_value)  # Unreadable in other threads.
 
     def set(self, step, value=None):
         weights = np.full(self.weights.shape, step if value is None else value, np.float32)
-        feeds = {self.weights.initial_value: weights, self.step.initial_value: step}
+        feeds = dict(zip(self._initial, (weights, step), strict=True))
         self.session.run([self.weights.initializer, self.step.initializer], feeds)
 
     def save(self, *steps, value=None, pin=()):

@@ -1,3 +1,4 @@
+import concurrent.futures
 import random
 import shutil
 import threading
@@ -199,6 +200,7 @@ def test_a_reader_keeps_up_with_a_rotating_writer(tmp_path, caplog):
                 assert load(reader.session, tmp_path, saver=saver).step == reader.value
         finally:
             thread.join()
+    assert find_checkpoint(tmp_path).step == 39
     assert "damaged" not in caplog.text
 
 
@@ -239,3 +241,10 @@ def test_a_change_to_any_byte_of_the_index_never_gives_wrong_weights(tmp_path):
                 index.write_bytes(good[:place] + bytes([good[place] ^ mask]) + good[place + 1 :])
                 run.set(0)
                 assert load(run.session, tmp_path, saver=run.checkpointer.saver).step == run.value
+
+
+def test_saving_and_restoring_work_outside_the_graph_context(tmp_path):
+    with running(tmp_path) as run, concurrent.futures.ThreadPoolExecutor(1) as elsewhere:
+        elsewhere.submit(run.save, 1).result()
+        run.set(2)
+        assert elsewhere.submit(run.restore).result().step == run.value == 1
