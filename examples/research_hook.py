@@ -14,9 +14,9 @@ class GradientNormHook(mt.hooks.Hook):
     def __init__(self, every_steps, stop_at_fraction):
         super().__init__(every_steps=every_steps)
         self.stop_at_fraction = stop_at_fraction
-        self.peak = 0.0
 
     def begin(self):
+        self.peak = 0.0
         gradients = tf.gradients(self.run.model.loss, v1.trainable_variables())
         self.fetches = tf.linalg.global_norm(gradients)
 

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     )
     from monitrain.feeds import FeedConflictError, FeedValueError, MissingFeedError
     from monitrain.model import InOrder, Model, call_layer
+    from monitrain.result import Result
     from monitrain.session import MonitoredTrainingSession
     from monitrain.sweeps import sweep
-    from monitrain.trainer import Result, Trainer
+    from monitrain.trainer import Trainer
 
 __version__ = "0.1.0"
 
@@ -38,7 +39,7 @@ _HOMES = {
     "MonitoredTrainingSession": "session",
     "MonitrainError": "errors",
     "RecoveryError": "errors",
-    "Result": "trainer",
+    "Result": "result",
     "Trainer": "trainer",
     "UsageError": "errors",
     "WarmStart": "config",

@@ -104,6 +104,7 @@ class ArraySource(Source):
 
     def close(self) -> None:
         self._order.cache_clear()
+        self.arrays = {}  # A finished run may wait long for the garbage collector.
 
     def _specs(self) -> dict[Any, Any]:
         return {key: spec_of(column) for key, column in self.arrays.items()}

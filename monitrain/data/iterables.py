@@ -76,6 +76,13 @@ class IterableSource(StreamSource):
             self._queue.append((self._cursor, raw))
             self._cursor = self._cursor._replace(read=self._cursor.read + self._plan.workers)
 
+    def _next_group(self, batches: Iterator[Any]) -> list[Any]:
+        self.waiting = True
+        try:
+            return super()._next_group(batches)
+        finally:
+            self.waiting = False
+
     def _open(self, position: Position) -> Iterator[Any]:
         data = self._data() if self._is_function else self._data
         if isinstance(data, tf.data.Dataset):
@@ -87,10 +94,10 @@ class IterableSource(StreamSource):
             )
         if is_indexed(data):
             batches = map(data.__getitem__, range(position.read, len(data)))
-            return batches if isinstance(data, list | tuple) else map(_snapshot, batches)
+            return batches if isinstance(data, list | tuple) else map(snapshot, batches)
         if self.rewindable:
-            return map(_snapshot, self._skip(iter(data), position.read))
-        return itertools.chain(_left_over(data), map(_snapshot, data))
+            return map(snapshot, self._skip(iter(data), position.read))
+        return itertools.chain(_left_over(data), map(snapshot, data))
 
 
 def _is_arrays(data: Any) -> bool:
@@ -118,16 +125,16 @@ def _left_over(iterator: Any) -> Iterator[Any]:
         yield batches.pop(0)
 
 
-def _snapshot(raw: Any) -> Any:
+def snapshot(raw: Any) -> Any:
     """Copy a batch, as the code that made it may write the next one into the same arrays."""
     if isinstance(raw, np.ndarray):
         return raw.copy()
     if isinstance(raw, tf.Tensor) and not tf.is_symbolic_tensor(raw):
         return raw.numpy()
     if isinstance(raw, Mapping):
-        return {key: _snapshot(value) for key, value in raw.items()}
+        return {key: snapshot(value) for key, value in raw.items()}
     if isinstance(raw, list) and not is_batch(raw):
         return raw.copy()
     if type(raw) in (list, tuple):
-        return type(raw)(map(_snapshot, raw))
+        return type(raw)(map(snapshot, raw))
     return raw

@@ -1,7 +1,7 @@
 """Tell which kind of data the user gave."""
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -9,9 +9,28 @@ import tensorflow as tf
 from monitrain.data.arrays import ArraySource
 from monitrain.data.batches import is_batch, is_mapping
 from monitrain.data.datasets import DatasetSource
-from monitrain.data.iterables import IterableSource, is_indexed
+from monitrain.data.iterables import IterableSource, is_indexed, snapshot
 from monitrain.data.source import Plan, Source
 from monitrain.errors import UsageError
+
+_MOST_KEPT_BATCHES, _MOST_KEPT_BYTES = 100_000, 2 << 30
+
+
+def kept(batches: Iterator[Any]) -> list[Any]:
+    """Copies of an iterator's batches, for reading many times. It may reuse its arrays."""
+    copies, size = [], 0
+    for batch in batches:
+        copies.append(snapshot(batch))
+        parts = batch.values() if isinstance(batch, dict) else batch
+        size += sum(getattr(part, "nbytes", 0) for part in parts) if is_batch(batch) else 0
+        if len(copies) > _MOST_KEPT_BATCHES or size > _MOST_KEPT_BYTES:
+            raise UsageError(
+                f"The evaluation data is an iterator of over {_MOST_KEPT_BATCHES:,} batches or "
+                f"{_MOST_KEPT_BYTES >> 30} GiB, too much to keep for each evaluation. If it has no "
+                "end, give it one with itertools.islice; if it is large, pass a function that "
+                "returns it."
+            )
+    return copies
 
 
 def open_source(

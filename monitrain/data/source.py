@@ -56,12 +56,14 @@ class Source(abc.ABC):
         consumed: How many batches were consumed, before a resume included.
         rewindable: Whether the data can be read more than once.
         endless: Whether one pass is known never to end.
+        waiting: Whether the user's code is making a batch now. The position is safe to save.
         arrays: The whole columns, if the data is arrays.
     """
 
     kind: str
     rewindable = True
     endless = False
+    waiting = False
     arrays: Mapping[Any, Any] | None = None
 
     def __init__(self, plan: Plan) -> None:

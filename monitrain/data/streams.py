@@ -3,6 +3,7 @@
 import abc
 import collections
 import itertools
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 from monitrain.data.batches import Batch, copy_rows, is_batch, is_mapping
 from monitrain.data.source import Plan, Source, logger
 from monitrain.errors import UsageError
+
+_LONGEST_FILL_SECS = 0.2  # Data that slows down must not hold up a signal.
 
 
 class Position(NamedTuple):
@@ -39,7 +42,7 @@ class StreamSource(Source):
         return batches
 
     def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:
-        filled = 0
+        filled, deadline = 0, time.monotonic() + _LONGEST_FILL_SECS
         try:
             for batch in self._upcoming(min([n, *map(len, buffers.values())])):
                 if len(batch) != len(buffers):
@@ -50,6 +53,8 @@ class StreamSource(Source):
                     if value.shape != row.shape or not copy_rows(row, value):
                         return filled
                 filled += 1
+                if time.monotonic() > deadline:
+                    break
         except Exception:  # The batch stays next, and whoever peeks it is told what is wrong.
             pass
         return filled
@@ -136,7 +141,7 @@ class StreamSource(Source):
             while not self._dry and self._plan.allows(self._cursor.epoch):
                 if self._batches is None:
                     self._batches = self._open(self._cursor)
-                group = list(itertools.islice(self._batches, self._plan.workers))
+                group = self._next_group(self._batches)
                 if len(group) == self._plan.workers:
                     self._queue.append((self._cursor, group[self._plan.worker]))
                     self._cursor = Position(self._cursor.epoch, self._cursor.read + len(group))
@@ -146,6 +151,10 @@ class StreamSource(Source):
             self._error = error
             raise
         return False
+
+    def _next_group(self, batches: Iterator[Any]) -> list[Any]:
+        """A batch for each worker, or fewer at the end of an epoch."""
+        return list(itertools.islice(batches, self._plan.workers))
 
     def _end_epoch(self, length: int) -> None:
         plan, epoch = self._plan, self._cursor.epoch

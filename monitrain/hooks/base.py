@@ -98,7 +98,7 @@ class Hook(Driven):
         """Called after each scheduled step, with what was fetched in `run_values.results`."""
 
     def end(self, session: tf.compat.v1.Session) -> None:
-        """Called when training has finished, before the final checkpoint."""
+        """Called when training has finished. The Trainer then takes its final checkpoint."""
 
     def on_exception(self, error: BaseException) -> None:
         """Called in place of `end` when an exception or a signal ends the run."""

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain.errors import UsageError
-from monitrain.hooks.saver import CheckpointSaverHook
+from monitrain.hooks.saver import CheckpointSaverHook, main_saver
 from monitrain.hooks.watcher import MetricWatcher
 
 
@@ -22,14 +22,13 @@ class KeepBestHook(MetricWatcher):
             raise UsageError("A run has one best checkpoint, so it takes one KeepBestHook.")
 
     def judged(self, improved: bool) -> None:
-        savers = self.run.find(CheckpointSaverHook)
-        if not savers:
+        if not self.run.find(CheckpointSaverHook):
             raise UsageError(
                 "KeepBestHook has nowhere to save. Give mt.MonitoredTrainingSession a "
                 "checkpoint_dir, or add an mt.hooks.CheckpointSaverHook."
             )
         if improved:
-            savers[0].request(pin="best")
+            main_saver(self.run).request(pin="best")
 
 
 class EarlyStoppingHook(MetricWatcher):

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain import graphs
-from monitrain.data import Source, open_source
+from monitrain.data import Source, kept, open_source
 from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
@@ -66,7 +66,7 @@ class EvalHook(Hook):
             self._constants |= {k: v for k, v in data.items() if _is_scalar(v)}
             data = {key: value for key, value in data.items() if not _is_scalar(value)}
         if isinstance(data, Iterator):  # It can be read only once, and each evaluation needs it.
-            data = list(itertools.islice(data, max_batches))
+            data = kept(itertools.islice(data, max_batches))
         self._metrics, self._data = metrics, data
         self._batch_size, self._max_batches = batch_size, max_batches
         self.name = name
@@ -82,6 +82,7 @@ class EvalHook(Hook):
         self.logged_names = [f"{self.name}/{metric}" for metric in metrics]
         self._results = {}
         self._evaluated: int | None = None
+        self._owed = False  # A signal cut this step's evaluation short; a resume starts with it.
         self._checker = FeedChecker(v1.get_default_graph(), can_skip_hooks=False)
         self._inputs = model.inputs if model else None
         self._needed = self._checker.flatten(list(metrics.values()))
@@ -108,21 +109,33 @@ class EvalHook(Hook):
         self._runner = Runner(session)
         if problem := self.problems():
             raise problem
-        if self.run.model:  # Elsewhere the user's code may still have tables to fill.
-            self._evaluator.evaluate(session, self._runner, self._samples, self._extra)
+        if self._owed:
+            self.run.defer(self._evaluate)
+        elif self.run.model:  # Elsewhere the user's code may still have tables to fill.
+            self.run.defer(lambda: self.rehearse(session))
+
+    def rehearse(self, session: v1.Session) -> None:
+        """Evaluate a batch or two, to fail now if it ever would."""
+        self._evaluator.evaluate(session, Runner(session), self._samples, self._extra)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self._evaluate()
 
     def end(self, session: v1.Session) -> None:
-        if self._evaluated != self.run.step:
+        if self.has_work_left:
             self._evaluate()
 
+    @property
+    def has_work_left(self) -> bool:
+        """Whether `end` would evaluate."""
+        return self._evaluated != self.run.step
+
     def state_dict(self) -> dict[str, Any]:
-        return {"history": [list(entry) for entry in self._results.items()]}
+        return {"history": [list(entry) for entry in self._results.items()], "owed": self._owed}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._results, self._evaluated = dict(state["history"]), None
+        self._owed = state["owed"]
 
     def release_data(self) -> None:
         """For a hook that will not run again, and may wait long for the garbage collector."""
@@ -130,10 +143,14 @@ class EvalHook(Hook):
 
     def _evaluate(self) -> None:
         run = self.run
-        with self._open() as source:
-            batches = batches_of(source, self._inputs, self._max_batches)
-            found = self._evaluator.evaluate(run.session, self._runner, batches, self._extra)
-        self._results[run.step], self._evaluated = found, run.step
+        try:
+            with self._open() as source:
+                batches = _until_signal(batches_of(source, self._inputs, self._max_batches), run)
+                found = self._evaluator.evaluate(run.session, self._runner, batches, self._extra)
+        except _Signalled:
+            self._owed, run.revision = True, run.revision + 1
+            return
+        self._results[run.step], self._evaluated, self._owed = found, run.step, False
         run.log({f"{self.name}/{metric}": value for metric, value in found.items()})
 
     @contextlib.contextmanager
@@ -180,6 +197,17 @@ class AccuracyHook(EvalHook):
         with tf.name_scope("accuracy_hook"):
             self._metrics = {"accuracy": _accuracy(self._labels, self._logits)}
         super().begin()
+
+
+class _Signalled(Exception):
+    pass
+
+
+def _until_signal(batches: Iterable[Feeds], run: RunView) -> Iterator[Feeds]:
+    for batch in batches:
+        if run.signalled():
+            raise _Signalled
+        yield batch
 
 
 def _accuracy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

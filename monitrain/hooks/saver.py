@@ -1,5 +1,6 @@
 """When to save. What a checkpoint is, and how it gets to disk, is `monitrain.checkpoints`."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Iterable
@@ -10,9 +11,11 @@ from tensorflow.compat import v1
 
 from monitrain._tf.graph import editing
 from monitrain.checkpoints import Checkpoint, Checkpointer, list_checkpoints
-from monitrain.errors import DivergedError, UsageError
+from monitrain.errors import CheckpointError, DivergedError, UsageError
 from monitrain.hooks.base import Hook
 from monitrain.hooks.core.step import find_global_step
+from monitrain.hooks.core.view import RunView
+from monitrain.hooks.evaluation import EvalHook
 from monitrain.schedule import NEVER
 
 logger = logging.getLogger("monitrain")
@@ -26,6 +29,8 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
     It takes the arguments of the stock hook. A checkpoint is taken when every hook has seen its
     step, and holds their state. `save_steps` and `save_secs` may both be given, or neither.
     """
+
+    is_main = False  # Whether its directory is the run's own, where there are several savers.
 
     def __init__(
         self,
@@ -44,7 +49,7 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
             every_steps=NEVER if save_steps is None else save_steps, every_secs=save_secs
         )
         self.directory = os.fspath(checkpoint_dir)
-        self._saver, self._scaffold = saver, scaffold
+        self.saver, self._scaffold = saver, scaffold
         self._basename = checkpoint_basename
         self._listeners = list(listeners or ())
         self._save_graph_def = save_graph_def
@@ -62,9 +67,11 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
     def open(self, graph: tf.Graph) -> Checkpointer:
         """Become the directory's writer, once the graph has all its variables."""
         if self._checkpointer is None:
-            saver = self._scaffold.saver if self._scaffold else self._saver
+            saver = self._scaffold.saver if self._scaffold else self.saver
             with editing(graph):
-                checkpointer = Checkpointer(self.directory, saver, basename=self._basename)
+                checkpointer = Checkpointer(
+                    self.directory, saver, basename=self._basename, save_graph=self._save_graph_def
+                )
             checkpointer.open()
             self._checkpointer = checkpointer
             self.run.resources.callback(self._release)
@@ -97,7 +104,9 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
         self.request()
 
     def end(self, session: v1.Session) -> None:
-        self.run.defer(self._finish)
+        if self.run.model is None:  # As in stock, later hooks find the final checkpoint.
+            self._finish()
+        self.run.defer(self._save if self.run.model is None else self._finish)
 
     def on_exception(self, error: BaseException) -> None:
         self.run.deferred.pop(self._save_on_schedule, False)
@@ -123,8 +132,8 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
                 for v in self.run.session.graph.get_collection("variables")
             )
             self._save(wait=bool(self.run.stop_reason) or 4 * sum(sizes) < _QUICK_SAVE_BYTES)
-        elif not self.run.stop_reason:  # Else the Trainer is about to evaluate and save.
-            self._save(wait=False)
+        elif not self.run.stop_reason or any(e.has_work_left for e in self.run.find(EvalHook)):
+            self._save(wait=False)  # Otherwise the final save is moments away.
 
     def _finish(self) -> None:
         self._save()
@@ -144,7 +153,8 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
         for listener in self._listeners:
             listener.before_save(run.session, run.step)
         for writer in run.writers:  # So that no curve has a gap before a checkpoint.
-            writer.flush()
+            with contextlib.suppress(CheckpointError):  # The weights matter more.
+                writer.flush()
         try:
             checkpointer.save(run.session, run.step, run.state_dict(), pin=self._pins)
         except DivergedError as error:
@@ -163,3 +173,8 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
         checkpointer, self._checkpointer = self._checkpointer, None
         if checkpointer:
             checkpointer.close()
+
+
+def main_saver(run: RunView) -> CheckpointSaverHook:
+    """Of a run's savers, the one that it resumes from."""
+    return max(run.find(CheckpointSaverHook), key=lambda saver: saver.is_main)

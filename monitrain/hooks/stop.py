@@ -28,6 +28,9 @@ class StopAtStepHook(Hook, v1.train.StopAtStepHook):
             self.last_step = None
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
+        self.run.defer(self._aim)  # A later hook may yet restore or reset the step.
+
+    def _aim(self) -> None:
         if self.last_step is None:
             self.last_step = self.run.step + (self.num_steps or 0)
         self.also_run_at(self.last_step)

@@ -1,13 +1,15 @@
 """What TensorBoard gets."""
 
+import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain._tf.hooks import cached_writers
+from monitrain._tf.hooks import cached_writers, reopen_on_use
+from monitrain.errors import CheckpointError
 from monitrain.hooks.base import Hook
 from monitrain.hooks.core.view import RunView
 from monitrain.schedule import NEVER
@@ -15,15 +17,34 @@ from monitrain.schedule import NEVER
 _LARGEST_CONSTANT_SHOWN = 1024  # Bytes. The graph view needs a constant's shape, not its value.
 
 
+class _Writer(v1.summary.FileWriter):
+    """Says what went wrong, where stock says only that its thread has failed."""
+
+    def add_event(self, event: Any) -> None:
+        self._attempt(super().add_event, event)
+
+    def add_summary(self, summary: Any, global_step: int | None = None) -> None:
+        self._attempt(super().add_summary, summary, global_step)
+
+    def flush(self) -> None:
+        self._attempt(super().flush)
+
+    def _attempt(self, write: Callable[..., None], *args: Any) -> None:
+        try:
+            write(*args)
+        except (RuntimeError, tf.errors.OpError) as error:
+            raise CheckpointError(
+                f"Could not write TensorBoard's events in {self.get_logdir()}. Earlier "
+                "checkpoints are whole. Check the free space and the permissions there."
+            ) from error
+
+
 def open_writer(run: RunView, directory: str) -> v1.summary.FileWriter:
     """The directory's writer, which stock hooks share. It is closed with the session."""
     cache = cached_writers()
     if directory not in cache:
         with tf.Graph().as_default():  # A FileWriter refuses to be made in eager mode.
-            # Without a suffix, a run that resumes within the second overwrites its own events.
-            cache[directory] = v1.summary.FileWriter(
-                directory, filename_suffix=f".{time.time_ns()}"
-            )
+            cache[directory] = _Writer(directory, filename_suffix=_suffix())
         run.resources.callback(close_writer, directory)
     if cache[directory] not in run.writers:
         run.writers.append(cache[directory])
@@ -33,7 +54,14 @@ def open_writer(run: RunView, directory: str) -> v1.summary.FileWriter:
 
 def close_writer(directory: str) -> None:
     if (writer := cached_writers().pop(directory, None)) is not None:
-        writer.close()
+        with contextlib.suppress(RuntimeError, tf.errors.OpError):  # A failed one said so before.
+            writer.close()
+        reopen_on_use(writer, _suffix)  # A hook that is used again still holds it.
+
+
+def _suffix() -> str:
+    """Without one, a writer opened within the second would overwrite the last one's events."""
+    return f".{time.time_ns()}"
 
 
 def write_graph(writer: v1.summary.FileWriter, graph: tf.Graph) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from monitrain._tf.gradients import owning_custom_gradients
 from monitrain.errors import UsageError
 from monitrain.model.freezing import Freezer
 from monitrain.model.isolation import isolated
@@ -78,11 +79,13 @@ def _in_fresh_graph(
             _adopt_step(variable)
         return variable
 
-    with tf.Graph().as_default() as graph, isolated(seed):
+    with tf.Graph().as_default() as graph, isolated(seed), owning_custom_gradients(graph):
         graph.seed = seed
         if give_step:
             # Not `create_global_step`, which would also take the name from `get_variable`.
-            _adopt_step(tf.compat.v1.Variable(0, trainable=False, name=_STEP, dtype=tf.int64))
+            # A reference variable, the default without v2 behaviour, would rule XLA out.
+            step = tf.compat.v1.Variable(0, False, name=_STEP, dtype=tf.int64, use_resource=True)
+            _adopt_step(step)
         try:
             with tf.variable_creator_scope(freezer), tf.variable_creator_scope(notice_step):
                 model = run()

@@ -15,7 +15,7 @@ from monitrain.cluster.live import LiveState
 from monitrain.errors import RecoveryError
 from monitrain.hooks.core.stock import PREEMPTIONS
 from monitrain.hooks.core.view import RunView
-from monitrain.hooks.saver import CheckpointSaverHook
+from monitrain.hooks.saver import CheckpointSaverHook, main_saver
 
 logger = logging.getLogger("monitrain")
 
@@ -135,7 +135,7 @@ class Creator(v1.train.SessionCreator):
 
     def _keep_or(self, restore: Callable[[v1.Session], Any], session: v1.Session) -> None:
         """Workers go on while a chief restarts, and restoring would undo their steps."""
-        checkpointer = self._run.find(CheckpointSaverHook)[0].open(self._graph)
+        checkpointer = main_saver(self._run).open(self._graph)
         alive = self._live.owner(session) == checkpointer.directory
         saved = checkpoints.list_checkpoints(checkpointer.directory)
         self.kept = alive and bool(saved) and not checkpointer.diverged(session)
@@ -146,7 +146,7 @@ class Creator(v1.train.SessionCreator):
             logger.warning("The servers still hold this run's variables, so it goes on from them.")
 
     def _claim(self) -> None:
-        checkpointer = self._run.find(CheckpointSaverHook)[0].open(self._graph)
+        checkpointer = main_saver(self._run).open(self._graph)
         self._live.claim(self._run.session, checkpointer.directory)
 
 

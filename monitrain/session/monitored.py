@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -62,7 +63,8 @@ class Session(v1.train.MonitoredSession):
         )
         self._debug = debug_numerics or os.environ.get("MONITRAIN_DEBUG", "0") not in ("", "0")
         self._group = HookGroup(hooks, run)
-        self._signals = SignalGuard(self._answer_signal)
+        signals = self._signals = SignalGuard(self._answer_signal)
+        run.signalled = lambda: signals.pending
         self._busy: list[None] = []  # One entry for each thread that is inside a call.
         self._closed = self._stepped = False
         self._foreign: BaseException | None = None  # An end of input, but not the training's.
@@ -81,6 +83,7 @@ class Session(v1.train.MonitoredSession):
                 reopen(graph)
             run.resources.close()
             raise
+        self._release = weakref.finalize(self, run.resources.close)  # Also if never closed.
         if run.find(CheckpointSaverHook):
             self._signals.install()
 
@@ -180,7 +183,7 @@ class Session(v1.train.MonitoredSession):
         self._audit = StepAudit(self._executor.global_step, run)
         if self._executor.read_step() < before:
             logger.warning("Rolled back from step %d to step %d, the last saved.", before, run.step)
-        self._group.start(session, coord)
+        self._group.start(session, coord, self._executor.read_step)
 
     def _guarded(self, action: Callable[..., Any], *args: Any) -> Any:
         """Call `action` with signals held back, and again after each recovery."""
@@ -236,7 +239,7 @@ class Session(v1.train.MonitoredSession):
     def _execute(self, turn: Turn) -> list[Any]:
         prepared = self._checker.prepare(turn.requests, turn.step)
         before = self._run.step
-        self._audit.before(prepared.signature)
+        self._audit.before(prepared)
         results = self._executor.finish(prepared, self._call(prepared, turn))
         if self._run.step <= before:
             self._audit.stood_still(prepared.signature)
@@ -276,11 +279,14 @@ class Session(v1.train.MonitoredSession):
         op = failed_op(error, prepared.signature.ops)
         if op is None:
             return False
-        return 0 not in prepared.owners_of(op) or not self._audit.feeds_training(op)
+        return 0 not in prepared.owners_of(op) or not self._audit.may_feed_training(op, prepared)
+
+    def _is_between_steps(self) -> bool:
+        return not self._busy
 
     def _answer_signal(self) -> None:
         """Save, then let the signal act. Inside a call, that waits until the call is over."""
-        if self._busy or not on_main_thread() or not self._signals.pending:
+        if not (self._signals.pending and on_main_thread() and self._is_between_steps()):
             return
         name = self._signals.pending.name
         self._busy.append(None)
@@ -291,7 +297,8 @@ class Session(v1.train.MonitoredSession):
         finally:
             self._busy.pop()
         try:
-            if self._signals.deliver():
+            # If the user's handler takes it, their own loop knows what to do; a Trainer's stops.
+            if self._signals.deliver() and self._run.model:
                 self._run.request_stop(name)
         except BaseException as error:
             self._told = error
@@ -302,14 +309,14 @@ class Session(v1.train.MonitoredSession):
         with contextlib.ExitStack() as closing:
             closing.callback(self._finish_closing)
             closing.callback(self._close_stock)
-            closing.callback(run.resources.close)
+            closing.callback(self._release)
             self._busy.append(None)
             closing.callback(self._busy.pop)
             error = error or self._background_error()  # Stock's close raises the latter.
             if error is None:
                 run.request_stop("closed")
                 self._executor.read_step()
-                self._group.end(run.session)
+                self._group.end(run.session, stepped=self._stepped)
             elif error is not self._told and not self._signals.forced:
                 run.request_stop("error")
                 self._group.on_exception(error)

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -14,13 +15,14 @@ class SignalGuard:
     """Catches the signals between `install` and `uninstall`, on the main thread only.
 
     Args:
-        notify: Called inside the handler, once `pending` is set.
+        notify: A method to call inside the handler, once `pending` is set. Its object is not kept
+            alive, and when that has gone the signals are passed on.
     """
 
     def __init__(self, notify: Callable[[], None]) -> None:
         self.pending: signal.Signals | None = None
         self.forced = False  # A second Ctrl-C came, so nothing more is to be waited for.
-        self._notify: Callable[[], None] | None = notify
+        self._notify: Callable[[], Any] = weakref.WeakMethod(notify)
         self._previous: dict[int, Any] = {}
         self._pid = os.getpid()
 
@@ -32,7 +34,7 @@ class SignalGuard:
 
     def uninstall(self) -> None:
         """Put the earlier handlers back, unless the user has set others since."""
-        self._notify = None
+        self._notify = lambda: None
         for number, handler in self._previous.items():
             if on_main_thread() and signal.getsignal(number) == self._handle:
                 signal.signal(number, handler)
@@ -51,13 +53,13 @@ class SignalGuard:
         return not isinstance(getattr(self._previous[number], "__self__", None), SignalGuard)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        again = self.pending is not None
-        if self._notify is None or os.getpid() != self._pid or (again and number == signal.SIGINT):
+        again, notify = self.pending is not None, self._notify()
+        if notify is None or os.getpid() != self._pid or (again and number == signal.SIGINT):
             self.pending, self.forced = None, again
             self._pass_on(number, frame)
         elif not again:
             self.pending, self.forced = signal.Signals(number), False
-            self._notify()
+            notify()
 
     def _pass_on(self, number: int, frame: FrameType | None) -> None:
         handler = self._previous[number]

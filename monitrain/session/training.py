@@ -12,7 +12,8 @@ from monitrain.hooks.summaries import BoardHook, SummarySaverHook
 from monitrain.hooks.validator import rules_of
 from monitrain.session.creator import Creator
 from monitrain.session.monitored import Session
-from monitrain.session.upgrade import canonical, restorer, savers_in, upgraded
+from monitrain.session.savers import restorer, saver_for
+from monitrain.session.upgrade import upgraded
 
 Path = str | os.PathLike[str]
 
@@ -65,7 +66,7 @@ class MonitoredTrainingSession(Session):
                 added.append(SummarySaverHook(events, scaffold, steps, secs))
                 cause = "summary_dir" if summary_dir else "checkpoint_dir"
                 added[-1].name_in_errors = f"SummarySaverHook (added because {cause} is set)"
-        if is_chief and directory and saves and canonical(directory) not in savers_in(first + last):
+        if is_chief and directory and saves and not saver_for(directory, first + last):
             added.append(
                 CheckpointSaverHook(
                     directory,

@@ -1,21 +1,16 @@
-"""Puts our hooks in the place of the stock ones whose faults we mend, and finds what to resume."""
+"""Puts our hooks in the place of the stock ones whose faults we mend."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints
 from monitrain._tf.cluster import aggregator_of, withhold_spare_tokens
-from monitrain._tf.graph import editing
 from monitrain._tf.hooks import saver_hook_arguments, stop_hook_arguments
 from monitrain.hooks import CheckpointSaverHook, Hook, StopAtStepHook
 from monitrain.hooks.validator import flatten
-
-Restore = Callable[[v1.Session], Any]
 
 
 class _AlreadyThere(Hook):
@@ -25,6 +20,9 @@ class _AlreadyThere(Hook):
         self._hook = hook
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
+        self.run.defer(self._stop_if_there)
+
+    def _stop_if_there(self) -> None:
         if self.run.step >= stop_hook_arguments(self._hook).get("last_step", self.run.step + 1):
             self.run.request_stop("last_step")
 
@@ -62,52 +60,3 @@ def upgraded(hooks: Iterable[Any]) -> Iterator[Any]:
                 yield _StopAggregating(runner)
             if isinstance(hook, v1.train.StopAtStepHook) and not isinstance(hook, Hook):
                 yield _AlreadyThere(hook)
-
-
-def savers_in(hooks: Iterable[Any]) -> dict[str, Any]:
-    """The hooks that save checkpoints, by their directory."""
-    savers = [hook for hook in hooks if isinstance(hook, v1.train.CheckpointSaverHook)]
-    return {
-        canonical(
-            hook.directory
-            if isinstance(hook, Hook)
-            else saver_hook_arguments(hook)["checkpoint_dir"]
-        ): hook
-        for hook in savers
-    }
-
-
-def canonical(directory: str | os.PathLike[str]) -> str:
-    path = os.fspath(directory)
-    return path.rstrip("/") if "://" in path else os.path.realpath(path)
-
-
-def restorer(
-    directory: str | None, hooks: Iterable[Any], scaffold: v1.train.Scaffold
-) -> Callable[[tf.Graph], Restore | None]:
-    """Resume from the furthest of `directory` and the directories that the hooks save to."""
-    savers = savers_in(hooks)
-    places = list(dict.fromkeys([*([canonical(directory)] if directory else []), *savers]))
-
-    def choose(graph: tf.Graph) -> Restore | None:
-        for saver in savers.values():  # Lock first, so that what is found stays true.
-            if isinstance(saver, CheckpointSaverHook):
-                saver.open(graph)
-        found = {place: saved[-1].step for place in places if (saved := _saved(place))}
-        if not found:
-            return None
-        place = max(found, key=found.__getitem__)
-        if isinstance(savers.get(place), CheckpointSaverHook):
-            return savers[place].restore
-
-        def read_only(session: v1.Session) -> None:
-            with editing(graph):
-                checkpoints.load(session, place, saver=scaffold.saver)
-
-        return read_only
-
-    return choose
-
-
-def _saved(directory: str) -> list[checkpoints.Checkpoint]:
-    return checkpoints.list_checkpoints(directory) if tf.io.gfile.isdir(directory) else []

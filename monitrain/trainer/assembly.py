@@ -1,5 +1,6 @@
 """The hooks of a Trainer's run, in the order in which they see a step."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 from tensorflow.compat import v1
 
 from monitrain.config import Config
+from monitrain.errors import UsageError
 from monitrain.hooks import CheckpointSaverHook, EvalHook, StopAtStepHook
 from monitrain.hooks.summaries import BoardHook
-from monitrain.session.upgrade import canonical, savers_in, upgraded
+from monitrain.session.savers import saver_for
+from monitrain.session.upgrade import upgraded
 from monitrain.trainer.curves import GraphSummariesHook, TrainMetricsHook
 from monitrain.trainer.program import Program
 from monitrain.trainer.progress import ProgressHook
@@ -18,7 +21,12 @@ from monitrain.trainer.supply import Supply
 
 
 def step_hooks(
-    program: Program, supply: Supply, config: Config, given: Sequence[Any], eval_data: Any
+    program: Program,
+    supply: Supply,
+    config: Config,
+    given: Sequence[Any],
+    eval_data: Any,
+    cleanup: contextlib.ExitStack,
 ) -> list[Any]:
     """Those that shape or watch the steps, which `check` needs too."""
     hooks: list[Any] = [supply]
@@ -33,6 +41,7 @@ def step_hooks(
     if eval_data is not None:
         every, size = config.eval_every_steps, config.batch_size
         hooks.append(EvalHook(data=eval_data, every_steps=every, batch_size=size))
+        cleanup.callback(hooks[-1].release_data)
     return hooks + [hook for hook in own if not isinstance(hook, StopAtStepHook)]
 
 
@@ -51,7 +60,14 @@ def writers(
         curves = {name: os.path.join(directory, name) for name in ("train", "eval")}
         hooks.append(RecordHook(program, config, specs))
         hooks.append(BoardHook(curves["train"], curves, config.log_every_steps))
-    if canonical(directory) not in savers_in(others):
+    own = saver_for(directory, others)
+    if own is not None and not isinstance(own, CheckpointSaverHook):
+        raise UsageError(
+            f"{type(own).__name__} saves to run_dir as stock does, without the data position or "
+            "hooks' state. Derive it from mt.hooks.CheckpointSaverHook, or give it another "
+            "directory."
+        )
+    if own is None:
         secs, steps = config.save_every_secs, config.save_every_steps
         hooks.append(CheckpointSaverHook(directory, secs, steps, scaffold=scaffold))
     return [*hooks, *([ProgressHook(supply)] if config.progress else [])]

@@ -39,7 +39,7 @@ class TrainMetricsHook(Hook):
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._runner = Runner(session)
-        self.also_run_at(self._supply.final_step or 0)
+        self.run.defer(lambda: self.also_run_at(self._supply.final_step or 0))
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         streamed = self._metrics.read(self._runner)
@@ -63,8 +63,8 @@ class GraphSummariesHook(Hook):
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._writer = open_writer(self.run, self._directory)
         # Keeping to the metrics' steps also spares TensorFlow optimising one more kind of run.
-        for supply in self.run.find(Supply):
-            self.also_run_at(supply.final_step or 0)
+        (supply,) = self.run.find(Supply)
+        self.run.defer(lambda: self.also_run_at(supply.final_step or 0))
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         logged = self.run.metrics.history

@@ -12,11 +12,12 @@ import tensorflow as tf
 
 from monitrain import checkpoints
 from monitrain.config import Config
+from monitrain.data import kept
 from monitrain.errors import CheckpointError
 from monitrain.hooks.core.view import RunView
 from monitrain.hooks.summaries import mark_start, open_writer, write_scalars
+from monitrain.result import Result
 from monitrain.trainer import record
-from monitrain.trainer.record import Result
 
 if TYPE_CHECKING:
     from monitrain.trainer import Trainer
@@ -45,7 +46,7 @@ def follow(
         check: Raises if training can no longer be expected to go on.
     """
     directory, run = str(trainer.config.run_dir), RunView()
-    data = list(data) if isinstance(data, Iterator) else data
+    data = kept(data) if isinstance(data, Iterator) else data
     evaluated, metrics = None, {}
     with contextlib.closing(run.resources):
         while True:

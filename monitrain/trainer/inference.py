@@ -9,17 +9,18 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints
+from monitrain import checkpoints, graphs
 from monitrain._tf.graph import editing
 from monitrain.config import Config
 from monitrain.data import GraphInput, open_source
 from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.hooks.core.evaluator import Evaluator, Feeds, Pass, batches_of
-from monitrain.hooks.core.group import HookGroup
+from monitrain.hooks.core.member import Member
 from monitrain.hooks.evaluation import eval_feeds, required_inputs
 from monitrain.measures import measures
 from monitrain.trainer.program import Program
+from monitrain.trainer.scaffolding import Scaffold
 
 
 class Inference:
@@ -28,10 +29,15 @@ class Inference:
     def __init__(
         self, program: Program, hooks: Sequence[Any], config: Config, session_config: Any
     ) -> None:
-        self._program, self._config = program, config
-        self._run = HookGroup(hooks, program.view(None)).run
+        self.program, self._config = program, config
+        self._run = program.view(None)
+        for hook in hooks:
+            self._run.enter(hook)
+        self._loaders = _loaders(program, hooks)
         with editing(program.graph):
-            self._scaffold = program.scaffold(config).finalize()
+            for loader in () if program.begun else self._loaders:
+                loader.begin(self._run)
+            self._scaffold = Scaffold(program, config).finalize()
         self.session = v1.Session(graph=program.graph, config=session_config)
         self.runner = Runner(self.session)
         self._passes: dict[Any, Any] = {}
@@ -43,37 +49,57 @@ class Inference:
         self.runner.close()
         self.session.close()
 
+    @property
+    def step(self) -> int:
+        """That of the weights now loaded."""
+        return self._run.step
+
     def initialise(self) -> None:
         """Take the weights that a new run would start with."""
-        if self._loaded != "initial":
+        if self._loaded is None:
             self.session.run(self._scaffold.init_op, self._scaffold.init_feed_dict)
             self._scaffold.init_fn(self.session)
-            self._settle("initial", 0)
+            self._set_up()
+            self._loaded = "initial"
 
-    def load(self, directory: str, which: str | int) -> None:
+    def load(self, directory: str, which: str | int, *, hook_state: bool) -> None:
         wanted = checkpoints.find_checkpoint(directory, which)
         identity = (wanted.prefix, tf.io.gfile.stat(wanted.prefix + ".index").mtime_nsec)
-        if self._loaded != identity:
-            with editing(self._program.graph):
-                found = checkpoints.load(self.session, directory, which, self._scaffold.saver)
-            self._settle(identity, found.step)
+        if self._loaded == identity:
+            return
+        found = self._restore(directory, which)
+        if self._loaded is None:
+            self._set_up()
+            if self._loaders:  # Whatever else they set, the checkpoint's values stand.
+                self._restore(directory, found.step)
+        self._loaded, self._run.step = identity, found.step
+        feeders = [k for k, hook in self._run.hooks.items() if getattr(hook, "eval_feeds", None)]
+        if feeders and hook_state:  # What they feed may depend on it.
+            self._run.restored = found.state().get("hooks", {})
+            for key in feeders:
+                self._run.restore_hook(key)
 
-    def _settle(self, identity: Any, step: int) -> None:
-        if self._loaded is None:  # A table cannot be initialised twice.
-            self.session.run(self._scaffold.local_init_op)
-        self._loaded, self._run.step = identity, step
+    def _restore(self, directory: str, which: str | int) -> checkpoints.Checkpoint:
+        with editing(self.program.graph):
+            return checkpoints.load(self.session, directory, which, self._scaffold.saver)
+
+    def _set_up(self) -> None:
+        self.session.run(self._scaffold.local_init_op)
+        self._run.session = self.session
+        for loader in self._loaders:
+            loader.call("after_create_session", self.session, v1.train.Coordinator())
 
     def feeds(self, batch: int = 0) -> Feeds:
         return eval_feeds(self._run, batch)
 
     def evaluate(self, data: Any, limit: int | None) -> dict[str, Any]:
-        model = self._program.model
+        model = self.program.model
         metrics = measures(model.loss, model.metrics)
         with self._reading(Evaluator, metrics, data, limit, "evaluation") as (evaluator, batches):
             return evaluator.evaluate(self.session, self.runner, batches, self.feeds)
 
     def predict(self, data: Any, limit: int | None) -> dict[str, np.ndarray]:
-        outputs = self._program.model.outputs
+        outputs = self.program.model.outputs
         if not outputs:
             raise UsageError(
                 'There is nothing to predict. Give the Model outputs={"name": tensor}.'
@@ -88,7 +114,7 @@ class Inference:
         return {name: _joined(name, parts) for name, parts in zip(outputs, columns, strict=True)}
 
     def variables(self) -> dict[str, np.ndarray]:
-        variables = self._program.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
+        variables = self.program.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
         values = self.session.run(variables)
         return {v.op.name: np.array(value) for v, value in zip(variables, values, strict=True)}
 
@@ -96,7 +122,7 @@ class Inference:
     def _reading(
         self, kind: type[Pass], fetches: Any, data: Any, limit: int | None, role: str
     ) -> Iterator[tuple[Any, Iterable[Feeds]]]:
-        program, inputs = self._program, self._program.model.inputs
+        program, inputs = self.program, self.program.model.inputs
         flat = program.checker.flatten(fetches)
         with contextlib.ExitStack() as stack:
             if data is None:
@@ -126,20 +152,31 @@ class Inference:
             yield made, batches
 
     def _make_pass(self, kind: type[Pass], fetches: Any, fed: list[Any], role: str) -> Any:
-        checker = self._program.checker
-        with editing(self._program.graph):
+        checker = self.program.checker
+        with editing(self.program.graph):
             tensors = [tensor for key in fed for tensor in checker.resolve(key)]
             graph_input = GraphInput(checker.flatten(fetches), tensors)
             return kind(fetches, fed, checker, f"the {role}"), graph_input
 
     def _start_queues(self, stack: contextlib.ExitStack) -> None:
-        if self._program.graph.get_collection(v1.GraphKeys.QUEUE_RUNNERS):
+        if self.program.graph.get_collection(v1.GraphKeys.QUEUE_RUNNERS):
             coord = v1.train.Coordinator()
-            with self._program.graph.as_default():
+            with self.program.graph.as_default():
                 v1.train.start_queue_runners(self.session, coord)
             stack.callback(self.close)  # A closed queue cannot be opened again.
             stack.callback(coord.join)
             stack.callback(coord.request_stop)
+
+
+def _loaders(program: Program, hooks: Sequence[Any]) -> list[Member]:
+    """The hooks that may have to set up variables which are read but are in no checkpoint."""
+    model, graph = program.model, program.graph
+    wanted = program.checker.flatten([measures(model.loss, model.metrics), dict(model.outputs)])
+    kinds = (v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.METRIC_VARIABLES)
+    known = {variable.op for kind in kinds for variable in graph.get_collection(kind)}
+    read = (op for op in graphs.upstream(wanted) if op.type in ("VarHandleOp", "VariableV2"))
+    members = [Member(hook, "") for hook in hooks] if set(read) - known else []
+    return [member for member in members if member.is_users("after_create_session")]
 
 
 def _joined(name: str, parts: Sequence[np.ndarray]) -> np.ndarray:

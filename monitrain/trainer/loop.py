@@ -88,12 +88,17 @@ class TrainingSession(Session):
 
     def _begin(self) -> None:
         super()._begin()
+        self._program.begun = True
         preflight.inspect(self._program, self._supply, self._group, self._checker, self._config)
 
     def _start(self, session: tf.compat.v1.Session, coord: Any) -> None:
         self._fusion: Fusion | None = None
         self._planned = False
         super()._start(session, coord)
+
+    def _is_between_steps(self) -> bool:
+        source = self._supply.source  # A generator may keep us waiting for ever.
+        return not self._busy or (source is not None and source.waiting and len(self._busy) == 1)
 
     def _is_foreign(self, prepared: Prepared, error: tf.errors.OutOfRangeError) -> bool:
         return False  # The supply knows its own readers.

@@ -1,7 +1,6 @@
 """A model with the few ops that the Trainer adds to its graph."""
 
 import functools
-import logging
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -9,9 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints, graphs
+from monitrain import graphs
 from monitrain._tf.graph import editing, is_stateful
-from monitrain.config import Config, WarmStart
 from monitrain.diagnostics.mistakes import find_mistakes
 from monitrain.engine.randomness import key_random_ops
 from monitrain.feeds import FeedChecker
@@ -19,8 +17,6 @@ from monitrain.hooks.core.step import GlobalStep, find_global_step
 from monitrain.hooks.core.view import RunView
 from monitrain.measures import measures
 from monitrain.model import Model
-
-logger = logging.getLogger("monitrain")
 
 _INITIAL_DRAW = -1  # Training counts its draws up from 0, and evaluation down from -2.
 
@@ -37,6 +33,7 @@ class Program:
         replica: Which of a cluster's workers this is. Each draws its own random numbers.
         key: The tensor that random ops are keyed on, or None.
         unit_steps: Whether each step is certain to add exactly 1 to the global step.
+        begun: Whether the run's hooks have had their `begin` in this graph.
         errors: Mistakes that must be mended before training.
         notes: What was mended, or deserves a look.
         inexact: What keeps a resume from being exact.
@@ -45,6 +42,7 @@ class Program:
     def __init__(self, model: Model, params: Mapping[str, Any], seed: int, fed: bool) -> None:
         self.model, self.params, self.seed = model, dict(params), seed
         self.graph, self.replica = model.graph, 0
+        self.begun = False
         self.checker = checker = FeedChecker(self.graph, can_skip_hooks=False)
         self.flags = {} if model.training is None else {model.training: np.array(True)}
         keys = [*(model.inputs.values() if fed else ()), *self.flags]
@@ -71,6 +69,9 @@ class Program:
         seed = self.seed ^ (self.replica << 40) if number >= 0 else self.seed
         return {} if self.key is None else {self.key: np.array([seed, number], np.int64)}
 
+    def initial_draw(self) -> dict[tf.Tensor, np.ndarray]:
+        return self.draw(_INITIAL_DRAW)
+
     def append(self, make_ops: Callable[[], list[Any]]) -> None:
         """End each step with more ops. Call it before anything has looked at `runs`."""
         step, *loss = self.runs[-1]
@@ -87,32 +88,15 @@ class Program:
         run.eval_noise = lambda batch: self.draw(_INITIAL_DRAW - 1 - batch)
         return run
 
-    def scaffold(self, config: Config) -> v1.train.Scaffold:
-        """How a session on this graph is initialised and saved."""
-
-        def warm_start(scaffold: Any, session: v1.Session) -> None:
-            if isinstance(config.warm_start, WarmStart):
-                logger.warning("%s", checkpoints.warm_start(session, config.warm_start))
-
-        nothing = tf.constant([], tf.string)  # Asking each variable if it is ready slows the start.
-        own = v1.get_collection(v1.GraphKeys.SAVERS)
-        # Building is put off until hooks have added their variables.
-        ours = v1.train.Saver(sharded=True, max_to_keep=config.keep_checkpoints, defer_build=True)
-        return v1.train.Scaffold(
-            init_feed_dict=self.draw(_INITIAL_DRAW),
-            init_fn=warm_start,
-            ready_op=nothing,
-            ready_for_local_init_op=nothing,
-            saver=own[0] if len(own) == 1 else ours,
-        )
-
     def _unseeded_initialisers(self) -> list[tf.Operation]:
         """In a graph that the user built with no seed, keying these lets ours cover the weights."""
         if self.graph.seed is not None:
             return []
         ops = graphs.upstream(variable.initializer for variable in v1.global_variables())
         draws = (op for op in ops if is_stateful(op) and "seed2" in op.node_def.attr)
-        return [op for op in draws if not (op.get_attr("seed") or op.get_attr("seed2"))]
+        unseeded = [op for op in draws if not (op.get_attr("seed") or op.get_attr("seed2"))]
+        # An earlier Trainer may have keyed them already; then they lead to the key.
+        return unseeded + [op for op in ops if op.type == "PlaceholderWithDefault"]
 
     def _with_updates(self, updates: list[tf.Operation]) -> list[Any]:
         """Put each forgotten update in the runs that already compute the most of what it needs."""

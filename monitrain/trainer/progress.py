@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -32,14 +33,22 @@ class ProgressHook(Hook):
         super().__init__(every_secs=_BAR_SECS if self._animated else _LINE_SECS)
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
+        self.run.defer(self._start)  # When the stop hooks know their step.
+
+    def _start(self) -> None:
         self._marks = collections.deque([(self.run.step, time.monotonic())], _RATE_SAMPLES)
         self._final = self._supply.final_step
         if self._live is not None:
             return
-        self._console.print(model_summary(session.graph))
+        self._console.print(model_summary(self.run.session.graph))
         if self.run.step:
             self._say(f"Resuming from step {self.run.step:,}.")
-        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
         if self._animated:
             self._live.start()
             self.run.resources.callback(self._live.stop)
@@ -75,7 +84,10 @@ class ProgressHook(Hook):
         for ratio in (None, 1, None):
             row.add_column(ratio=ratio, no_wrap=True)
         bar = ProgressBar(total=self._final, completed=self.run.step)
-        row.add_row(Text(self._position()), bar, Text(self._pace()))
+        position, pace = self._position(), self._pace()
+        if len(position + pace) + 8 > self._console.width:
+            pace = pace.rpartition("  ")[2]  # The time left matters more than the rate.
+        row.add_row(Text(position), bar, Text(pace))
         return Group(row, Text(self._metrics(), no_wrap=True, overflow="ellipsis"))
 
     def _position(self) -> str:

@@ -14,8 +14,10 @@ import tensorflow as tf
 import monitrain
 from monitrain import checkpoints
 from monitrain.config import Config
+from monitrain.errors import UsageError
 from monitrain.hooks import Hook
-from monitrain.hooks.core.metrics import History
+from monitrain.result import Result
+from monitrain.schedule import NEVER
 from monitrain.trainer.program import Program
 
 logger = logging.getLogger("monitrain")
@@ -23,23 +25,6 @@ logger = logging.getLogger("monitrain")
 RESULT = "result.json"
 _OPAQUE = "$object"  # Marks a parameter that JSON cannot hold, of which only the name is kept.
 _SHAPES_RESULTS = ("batch_size", "shuffle", "freeze")
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """How training ended.
-
-    Attributes:
-        step: The global step.
-        stop_reason: "last_step", "epochs", "end_of_data", "early_stopping", or a hook's request.
-        metrics: The final evaluation's values; with no evaluation, the last batch's.
-        history: `(step, value)` pairs by name, such as "train/loss" and "eval/accuracy".
-    """
-
-    step: int
-    stop_reason: str
-    metrics: dict[str, float]
-    history: History = dataclasses.field(repr=False)
 
 
 def write_result(directory: str | os.PathLike[str], result: Result) -> None:
@@ -60,8 +45,21 @@ def recorded_facts(record: Mapping[str, Any]) -> dict[str, Any]:
     return facts
 
 
+def require_unrecorded(record: Mapping[str, Any], params: Mapping[str, Any]) -> None:
+    """Refuse to use weights with another function or object than they were trained with."""
+    for name, value in record.get("params", {}).items():
+        if _OPAQUE in json.dumps(value) and name in params and _plain(params[name]) != value:
+            was = value.get(_OPAQUE, value) if isinstance(value, dict) else value
+            raise UsageError(
+                f"The parameter {name} was {was!r} in training, which a run directory cannot hold. "
+                f'Pass it again, as params={{"{name}": ...}}.'
+            )
+
+
 class RecordHook(Hook):
     """Writes the record once the directory is ours, and says what differs from the last start."""
+
+    every_steps = NEVER
 
     def __init__(self, program: Program, config: Config, specs: Mapping[Any, Any]) -> None:
         self._config = config
@@ -90,9 +88,15 @@ class RecordHook(Hook):
             names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
             if changes := [f"{name}: {old.get(name)!r} -> {new.get(name)!r}" for name in names]:
                 logger.warning("Resuming with changed settings. %s.", "; ".join(changes))
-        checkpoints.write_record(directory, self._record)
+            # Until a step is taken, the weights are still those of the earlier settings.
+            self.also_run_at(self.run.step + 1)
+        else:
+            checkpoints.write_record(directory, self._record)
         if tf.io.gfile.exists(result := os.path.join(directory, RESULT)):
             tf.io.gfile.remove(result)  # It would say that this start has finished.
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        checkpoints.write_record(str(self._config.run_dir), self._record)
 
 
 def _settings(record: Mapping[str, Any]) -> dict[str, Any]:

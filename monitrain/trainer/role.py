@@ -12,7 +12,7 @@ from monitrain.errors import UsageError
 from monitrain.hooks.core.view import RunView
 from monitrain.model.building import Built
 from monitrain.session.creator import Creator
-from monitrain.session.upgrade import restorer
+from monitrain.session.savers import restorer
 from monitrain.trainer.loop import TrainingSession
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply

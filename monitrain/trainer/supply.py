@@ -22,18 +22,16 @@ class Supply(Hook):
 
     Attributes:
         draws: How many runs were made, which is what random ops are keyed on.
-        shapes: The usual shape of each feed, by name. Steps of these shapes may be compiled,
-            which changes their rounding, so a resumed run must agree on them.
+        stepped: Whether this start has taken a step.
         pace: How far the global step moves for each step taken here, as others take steps too.
     """
 
     def __init__(self, program: Program, source: Source | None, config: Config) -> None:
         self.source = source
         self.draws, self.pace = 0, 1
-        self.shapes: dict[str, tuple[int, ...]] = {}
         self._program, self._config = program, config
         self._position: Mapping[str, Any] | None = None  # Set while the data's own is not right.
-        self._resumed = False
+        self._resumed = self.stepped = False
 
     def begin(self) -> None:
         program, inputs = self._program, self._program.model.inputs
@@ -97,7 +95,7 @@ class Supply(Hook):
 
     def consume(self, steps: int) -> None:
         runs = steps * len(self._program.runs)
-        self.draws += runs
+        self.draws, self.stepped = self.draws + runs, True
         if self.source is not None:
             self.source.advance(runs)
 
@@ -123,14 +121,10 @@ class Supply(Hook):
             if source is None
             else source.state_dict()
         )
-        shapes = {name: list(shape) for name, shape in self.shapes.items()}
-        batch_size = self._config.batch_size
-        return {"data": position, "draws": self.draws, "shapes": shapes, "batch_size": batch_size}
+        return {"data": position, "draws": self.draws}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._resumed, self.draws = True, state["draws"]
-        if state["batch_size"] == self._config.batch_size:
-            self.shapes = {name: tuple(shape) for name, shape in state["shapes"].items()}
         if self.source is None:
             self._position = state["data"]
         else:

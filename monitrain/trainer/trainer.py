@@ -13,28 +13,28 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints
 from monitrain._tf.determinism import deterministic_ops
 from monitrain._tf.graph import editing
 from monitrain.cluster import read_layout
 from monitrain.config import Config
-from monitrain.data import Source, open_source
+from monitrain.data import Source, kept, open_source
 from monitrain.data.batches import is_mapping
-from monitrain.errors import CheckpointError, UsageError
+from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
 from monitrain.hooks import EvalHook
 from monitrain.hooks.core.group import HookGroup
-from monitrain.hooks.validator import rules_of
+from monitrain.hooks.validator import flatten, rules_of
 from monitrain.model import Model
 from monitrain.model.building import Built, build_model
-from monitrain.session.upgrade import upgraded
-from monitrain.trainer import preflight, record
+from monitrain.result import Result
+from monitrain.trainer import garbage, preflight, record
 from monitrain.trainer.assembly import step_hooks, writers
 from monitrain.trainer.inference import Inference
 from monitrain.trainer.program import Program
-from monitrain.trainer.record import Result
 from monitrain.trainer.role import Job, Role
+from monitrain.trainer.scaffolding import Scaffold
 from monitrain.trainer.supply import Supply
+from monitrain.trainer.trained import Trained
 
 logger = logging.getLogger("monitrain")
 
@@ -65,6 +65,10 @@ class Trainer:
         feed_rules: Iterable[Callable[..., str | None]] = (),
         session_config: v1.ConfigProto | None = None,
     ) -> None:
+        if not isinstance(config, Config | None):
+            raise UsageError(f"config must be an mt.Config(...), not {config!r}.")
+        if not isinstance(hooks, Iterable):
+            raise UsageError(f"hooks must be a list, as in hooks=[{type(hooks).__name__}(...)].")
         self.build = build
         self.config = config or Config()
         self.params = dict(params or {})
@@ -74,8 +78,7 @@ class Trainer:
         if self.config.devices > 1:
             self.session_config.device_count["CPU"] = self.config.devices
         self.session_config.MergeFrom(session_config or v1.ConfigProto())
-        self._program: Program | None = None
-        self._inference: Inference | None = None
+        self._kept: tuple[list[Any], Trained] | None = None
         self._drawn_seed = secrets.randbits(31)
         self._peeked: tuple[Any, Source] | None = None
         self._listed: tuple[Any, list[Any]] = (None, [])
@@ -101,9 +104,10 @@ class Trainer:
             plan = preflight.foresee_plan(
                 program, supply, group.members, self.config, bool(rules), self.session_config
             )
-            inference = self._weights("latest", required=False)
-            for evaluation in group.run.find(EvalHook):
-                evaluation.after_create_session(inference.session, None)
+            with contextlib.closing(self._new_trained(program)) as trial:
+                session = trial.weights("latest", or_initial=True).session
+                for evaluation in group.run.find(EvalHook):
+                    evaluation.rehearse(session)
             inexact = [f"A resume will not be exact: {reason}" for reason in supply.inexact()]
             return preflight.Report(plan, [*program.notes, *doubts, *inexact])
 
@@ -120,7 +124,7 @@ class Trainer:
                     layout, self, functools.partial(self._train, data, eval_data), eval_data
                 )
             finally:
-                self._program = None  # Its steps need the cluster.
+                self._trained.program = None  # Its steps need the cluster.
         return self._train(data, eval_data, Role())
 
     def evaluate(
@@ -147,8 +151,8 @@ class Trainer:
 
         if not self.is_chief:
             return os.fspath(path)
-        inference = self._weights(checkpoint)
-        program = self._built()
+        inference = self._trained.weights(checkpoint)
+        program = inference.program
         feeds = {key: value for key, value in inference.feeds().items() if key is not program.key}
         return export_model(program.model, inference.session, path, feeds)
 
@@ -156,31 +160,62 @@ class Trainer:
         """An ordinary Keras model with the trained weights, for a model from `from_keras`."""
         from monitrain.model.keras import to_keras
 
-        variables = self.variables(checkpoint=checkpoint)
-        return to_keras(self._built().model, variables)
+        inference = self._weights(checkpoint)
+        return to_keras(inference.program.model, inference.variables())
 
     def close(self) -> None:
         """Free the session that evaluation keeps open. The Trainer can still be used."""
-        if self._inference:
-            self._inference.close()
+        if self._kept:
+            self._kept[1].close()
+
+    @property
+    def _trained(self) -> Trained:
+        settings = [self.build, self.config, *self.params.values(), *self.hooks]
+        if self._kept is None or list(map(id, self._kept[0])) != list(map(id, settings)):
+            self.close()
+            self._kept = settings, self._new_trained(None)
+        return self._kept[1]
+
+    def _new_trained(self, program: Program | None) -> Trained:
+        make = functools.partial(_make, self.build, dict(self.params), self.config)
+        seed = functools.partial(_seed, self.config, self._drawn_seed)
+        hooks, session_config = list(self.hooks), self.session_config
+        return Trained(self.config, self._directory, hooks, session_config, make, seed, program)
+
+    def _weights(self, which: str | int, data: Any = None) -> Inference:
+        """With no `run_dir` there is none to mistype, so an untrained model may be looked at."""
+        or_initial = which == "latest" and not self.config.run_dir
+        return self._trained.weights(which, data, or_initial=or_initial)
 
     @property
     def _directory(self) -> str:
         return os.fspath(self.config.run_dir or self._memory)
 
     def _train(self, data: Any, eval_data: Any, role: Role) -> Result:
-        config, directory = self.config, self._directory
+        config, directory, trained = self.config, self._directory, self._trained
         with self._setting_up(data, eval_data, role) as (program, supply, hooks):
             for note in program.notes:
                 logger.warning("%s", note)
-            scaffold, specs = program.scaffold(config), self._facts.get("specs", {})
+            scaffold = Scaffold(program, config)
             if role.is_chief:
-                hooks += writers(program, supply, config, directory, scaffold, specs, hooks)
+                hooks += writers(program, supply, config, directory, scaffold, self._specs, hooks)
             run = program.view(directory if config.run_dir and role.is_chief else None)
-            rules = self._rules(program)
-            role.train(
-                Job(program, supply, hooks, run, scaffold, config, rules, directory),
-                self.session_config,
+            job = Job(
+                program, supply, hooks, run, scaffold, config, self._rules(program), directory
+            )
+            trained.program, trained.in_training = program, True
+            try:
+                role.train(job, self.session_config)
+            finally:
+                trained.close()
+                trained.in_training = False
+                if run.step and not supply.stepped:  # The weights are another start's.
+                    trained.program = None if config.run_dir else program
+        if run.step and not supply.stepped:
+            logger.warning(
+                "Training took no step, as the run had ended at step %d (%s). To go on, raise "
+                "last_step or epochs.",
+                *(run.step, run.stop_reason),
             )
         metrics = run.metrics.latest("eval/" if eval_data is not None else "train/")
         result = Result(run.step, str(run.stop_reason), metrics, run.metrics.history)
@@ -193,36 +228,42 @@ class Trainer:
         self, data: Any, eval_data: Any, role: Role, *, keep_source: bool = False
     ) -> Iterator[tuple[Program, Supply, list[Any]]]:
         """Open the data and build the model afresh, with the hooks that write nothing."""
-        config = self.config
-        self.close()
-        seed = role.seed(self._seed(record.read(config)))
+        config, trained = self.config, self._trained
+        trained.close()
+        garbage.collect_if_due()
+        seed = role.seed(trained.seed())
+        if config.eval_every_steps and eval_data is None and role.is_chief:
+            logger.warning("eval_every_steps has no effect, as there is no eval_data.")
         with contextlib.ExitStack() as stack:
             stack.enter_context(deterministic_ops(config.deterministic))
-            source = None if data is None else self._open(data, seed, role.shard)
+            source = self._open(data, seed, role, stops=config.last_step is not None)
             if source and keep_source and isinstance(data, Iterator):
                 self._peeked = (data, source)  # Its first batch cannot be read a second time.
             elif source:
                 stack.callback(source.close)
-            self._facts = source.facts() if source else {}
-            build = functools.partial(self._make, self._facts, seed)
-            program = self._program = role.program(build, seed, data is not None, config)
+            facts = source.facts() if source else {}
+            self._specs = facts.get("specs", {})
+            build = functools.partial(trained.make, facts, seed)
+            program = role.program(build, seed, data is not None, config)
+            given = flatten([*program.model.hooks, *self.hooks])
+            if is_mapping(data) and any(isinstance(h, v1.train.StopAtStepHook) for h in given):
+                source = self._open(data, seed, role, stops=True)
             stack.enter_context(editing(program.graph))
-            supply = Supply(program, source, config)
-            held_out = self._rereadable(eval_data)
-            yield program, supply, step_hooks(program, supply, config, self.hooks, held_out)
+            supply, held_out = Supply(program, source, config), self._rereadable(eval_data)
+            yield program, supply, step_hooks(program, supply, config, self.hooks, held_out, stack)
 
-    def _open(self, data: Any, seed: int, shard: tuple[int, int]) -> Source:
+    def _open(self, data: Any, seed: int, role: Role, *, stops: bool) -> Source | None:
+        """Without `epochs`, arrays repeat if something `stops` the run; all else is read once."""
         peeked, self._peeked = self._peeked, None
         if peeked and peeked[0] is data:
             return peeked[1]
-        config, epochs = self.config, self.config.epochs
-        stops = any(isinstance(hook, v1.train.StopAtStepHook) for hook in self.hooks)
-        repeats = is_mapping(data) and (config.last_step is not None or stops)
-        if epochs is None and not repeats and not isinstance(data, Iterator):
+        if data is None:
+            return None
+        epochs, size, shuffle = self.config.epochs, self.config.batch_size, self.config.shuffle
+        if epochs is None and not (stops and is_mapping(data)) and not isinstance(data, Iterator):
             epochs = 1
-        size, shuffle = config.batch_size, config.shuffle
         return open_source(
-            data, batch_size=size, shuffle=shuffle, seed=seed, epochs=epochs, shard=shard
+            data, batch_size=size, shuffle=shuffle, seed=seed, epochs=epochs, shard=role.shard
         )
 
     def _rereadable(self, data: Any) -> Any:
@@ -230,55 +271,27 @@ class Trainer:
         if not isinstance(data, Iterator):
             return data
         if self._listed[0] is not data:
-            self._listed = (data, list(data))
+            self._listed = (data, kept(data))
         return self._listed[1]
-
-    def _seed(self, recorded: Mapping[str, Any]) -> int:
-        seed = self.config.seed
-        return int(recorded.get("seed", self._drawn_seed)) if seed is None else seed
 
     def _rules(self, program: Program) -> list[Callable[..., str | None]]:
         return [*self.feed_rules, *rules_of([*program.model.hooks, *self.hooks])]
 
-    def _make(self, facts: Mapping[str, Any], seed: int) -> Built:
-        build, freeze = self.build, tuple(self.config.freeze)
-        if isinstance(build, Model):
-            if self.params or freeze:
-                raise UsageError("params and freeze need a build function, not a built Model.")
-            return Built(build, {})
-        if not callable(build):
-            raise UsageError(f"Trainer takes a build function or an mt.Model, not {build!r}.")
-        return build_model(build, self.params, seed=seed, facts=facts, freeze=freeze)
 
-    def _built(self, data: Any = None) -> Program:
-        """The model as it was trained, even by another process."""
-        if self._program is None:
-            recorded = record.read(self.config)
-            facts = record.recorded_facts(recorded)
-            if not recorded and data is not None and not isinstance(data, Iterator):
-                with contextlib.closing(open_source(data, batch_size=1, role="data")) as source:
-                    facts = {k: v() if callable(v) else v for k, v in source.facts().items()}
-            built = self._make(facts, seed := self._seed(recorded))
-            self._program = Program(built.model, built.params, seed, fed=True)
-        return self._program
+def _seed(config: Config, drawn: int) -> int:
+    return int(record.read(config).get("seed", drawn)) if config.seed is None else config.seed
 
-    def _weights(self, which: str | int, data: Any = None, required: bool = True) -> Inference:
-        directory = self._directory
-        saved = tf.io.gfile.isdir(directory) and checkpoints.list_checkpoints(directory)
-        if not saved and required and (self.config.run_dir or which != "latest"):
-            place = self.config.run_dir or "this Trainer"
-            raise CheckpointError(
-                f"There is no checkpoint in {place}. Train first, or check run_dir."
-            )
-        program = self._built(data)
-        if self._inference is None or self._inference.closed:
-            hooks = list(upgraded([*program.model.hooks, *self.hooks]))
-            self._inference = Inference(program, hooks, self.config, self.session_config)
-        if saved:
-            self._inference.load(directory, which)
-        else:
-            self._inference.initialise()
-        return self._inference
+
+def _make(
+    build: Any, params: Mapping[str, Any], config: Config, facts: Mapping[str, Any], seed: int
+) -> Built:
+    if isinstance(build, Model):
+        if params or config.freeze:
+            raise UsageError("params and freeze need a build function, not a built Model.")
+        return Built(build, {})
+    if not callable(build):
+        raise UsageError(f"Trainer takes a build function or an mt.Model, not {build!r}.")
+    return build_model(build, params, seed=seed, facts=facts, freeze=tuple(config.freeze))
 
 
 def _forget(directory: str) -> None:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -108,3 +110,48 @@ def test_a_generator_serves_every_evaluation(graph):
         for _ in range(2):
             sess.run(net.train_op, {net.x: 1.0})
     assert hook.history == [(1, {"m": 1.0}), (2, {"m": 1.0})]
+
+
+def evaluated(metrics, data):
+    hook = mt.hooks.EvalHook(metrics, data)
+    mt.MonitoredTrainingSession(hooks=[hook]).close()
+    return hook.history[0][1]
+
+
+def test_a_generator_may_reuse_its_array(graph):
+    x, reused = v1.placeholder(tf.float32, [None]), np.zeros(1)
+
+    def batches():
+        for reused[0] in (1, 2, 6):
+            yield {x: reused}
+
+    assert evaluated({"m": tf.reduce_mean(x)}, batches()) == {"m": 3}
+
+
+def test_an_endless_generator_is_refused(graph):
+    x = v1.placeholder(tf.float32, [None])
+    with pytest.raises(mt.UsageError, match="islice"):
+        evaluated({"m": tf.reduce_mean(x)}, itertools.repeat({"x:0": 1.0}))
+
+
+def test_time_major_batches_are_weighted_by_their_examples(graph):
+    x = v1.placeholder(tf.float32, [5, None])
+    batches = [{x: np.zeros((5, 3))}, {x: np.full((5, 1), 4.0)}]
+    assert evaluated({"m": tf.reduce_mean(x)}, batches) == {"m": 1}
+
+
+def test_half_of_a_streaming_metric_is_refused(graph):
+    x = v1.placeholder(tf.float32, [None])
+    with pytest.raises(mt.UsageError, match="both halves"):
+        evaluated({"m": v1.metrics.mean(x)[1]}, {x: [1.0]})
+
+
+def test_a_table_that_evaluation_writes_to_is_put_back(graph):
+    net, keys = counter(), v1.placeholder(tf.int64, [None])
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1)
+    insert, size = table.insert(keys, keys), table.size()
+    with tf.control_dependencies([insert]):
+        hook = mt.hooks.EvalHook({"size": table.size()}, {keys: [7, 8]}, every_steps=1)
+    with mt.MonitoredTrainingSession(hooks=[hook]) as sess:
+        sess.run([net.train_op, insert], {net.x: 1.0, keys: [1]})
+        assert (sess.run(size), hook.history) == (1, [(1, {"size": 3})])

@@ -1,5 +1,6 @@
 """Stock's faults in the loop, mended."""
 
+import contextlib
 import os
 import threading
 
@@ -65,13 +66,29 @@ def test_the_end_of_the_training_input_ends_training(graph):
 @pytest.mark.parametrize("where", ["hook's fetch", "hook's code", "side run", "run without hooks"])
 def test_the_end_of_any_other_input_is_an_error(graph, where):
     net, other = counter(), reading(2)
+    train_op = tf.group(net.train_op, reading(100))
     hooks = {"hook's fetch": [Asks(other)], "hook's code": [Acts(3, raises(StopIteration()))]}
     ends = (tf.errors.OutOfRangeError, StopIteration)
     with pytest.raises(ends), Session(hooks=hooks.get(where)) as sess:
         for _ in range(9):
-            sess.run(net.train_op, {net.x: 1.0})
+            sess.run(train_op, {net.x: 1.0})
             if where not in hooks:
                 (sess.run if where == "side run" else sess.run_without_hooks)(other)
+
+
+@pytest.mark.parametrize("sizes", [(3, 100), (100, 3)])
+def test_with_a_feedable_iterator_only_the_training_handle_ends_training(graph, sizes):
+    handle = v1.placeholder(tf.string, ())
+    item = v1.data.Iterator.from_string_handle(handle, tf.int64, []).get_next()
+    train_op = v1.train.get_or_create_global_step().assign_add(item * 0 + 1)
+    iterators = [v1.data.make_one_shot_iterator(tf.data.Dataset.range(n)) for n in sizes]
+    handles = [iterator.string_handle() for iterator in iterators]
+    with contextlib.suppress(tf.errors.OutOfRangeError), Session() as sess:
+        training, validation = sess.run(handles)
+        while True:
+            sess.run(train_op, {handle: training})
+            sess.run(item, {handle: validation})
+    assert sess.stop_reason == ("end_of_data" if sizes[0] == 3 else "error")
 
 
 def feeds_for(model):

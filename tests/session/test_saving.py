@@ -1,5 +1,6 @@
 """However a session ends, and wherever its directory has been, the work is there."""
 
+import gc
 import os
 import shutil
 import signal
@@ -206,11 +207,11 @@ def test_the_users_handler_is_called_after_the_save_and_put_back(tmp_path):
     seen = []
     previous = signal.signal(signal.SIGTERM, lambda *_: seen.append(total_in(tmp_path)))
     try:
-        train(tmp_path, 9, hooks=[Acts(3, send(signal.SIGTERM))])
+        train(tmp_path, 9, hooks=[Acts(3, send(signal.SIGTERM))])  # It lets the loop go on.
         signal.raise_signal(signal.SIGTERM)
     finally:
         signal.signal(signal.SIGTERM, previous)
-    assert seen == [3, 3]
+    assert seen == [3, 9]
 
 
 def test_it_works_off_the_main_thread(tmp_path):
@@ -234,3 +235,33 @@ def test_sigterm_saves_and_then_kills_the_process(tmp_path):
     assert process.communicate()[0] == ""
     assert process.returncode == -signal.SIGTERM
     assert total_in(tmp_path) == saved_steps(tmp_path)[-1] >= 5
+
+
+def test_a_session_that_is_dropped_unclosed_lets_go_of_its_directory(graph, tmp_path):
+    counter()
+    mt.MonitoredTrainingSession(checkpoint_dir=tmp_path)
+    gc.collect()
+    assert train(tmp_path, 2) == 0
+
+
+def test_a_second_directory_is_not_resumed_in_place_of_a_new_checkpoint_dir(tmp_path):
+    for name in ("first", "second"):
+        backup = v1.train.CheckpointSaverHook(str(tmp_path / "backup"), save_steps=2)
+        assert train(tmp_path / name, 4, hooks=[backup]) == 0
+
+
+def test_a_saver_of_some_variables_is_not_resumed_from_and_replaces_no_other(graph, tmp_path):
+    net = counter()
+
+    def open_session(**options):
+        partial = v1.train.CheckpointSaverHook(
+            str(tmp_path), save_steps=1, saver=v1.train.Saver([net.total])
+        )
+        return mt.MonitoredTrainingSession(hooks=[partial], **options)
+
+    for _ in range(2):
+        with open_session() as sess:
+            sess.run(net.train_op, {net.x: 1.0})
+        assert (sess.step, total_in(tmp_path)) == (1, 1)
+    with pytest.raises(mt.UsageError, match="only some variables"):
+        open_session(checkpoint_dir=tmp_path)

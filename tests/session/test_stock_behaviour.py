@@ -148,3 +148,64 @@ def test_threads_may_share_a_session(graph, tmp_path):
         for thread in threads:
             thread.join()
         assert sess.run(net.step) == 600
+
+
+@pytest.mark.parametrize(("stop", "steps"), [({"num_steps": 5}, 5), ({"last_step": 103}, 3)])
+def test_a_hook_may_set_the_step_as_the_session_starts(tmp_path, stop, steps):
+    def program(session, directory):
+        net = counter()
+        restore = net.step.assign(100)
+
+        class Restores(v1.train.SessionRunHook):
+            def after_create_session(self, session, coord):
+                session.run(restore)
+
+        runs = Asks()
+        with session(hooks=[Restores(), v1.train.StopAtStepHook(**stop), runs]) as sess:
+            while not sess.should_stop():
+                sess.run(net.train_op, {net.x: 1.0})
+        return runs.asked
+
+    assert in_both(program, tmp_path) == steps
+
+
+def test_a_loop_that_fetches_batches_and_feeds_them_ends_with_its_data(tmp_path):
+    def program(session, directory):
+        net = counter()
+        batch = v1.data.make_one_shot_iterator(tf.data.Dataset.range(4)).get_next()
+        final = v1.train.FinalOpsHook(net.total)
+        with session(hooks=[final]) as sess:
+            while not sess.should_stop():
+                sess.run(net.train_op, {net.x: sess.run(batch)})
+        return final.final_ops_values
+
+    assert in_both(program, tmp_path) == 6
+
+
+def test_a_later_hook_finds_the_final_checkpoint(tmp_path):
+    def program(session, directory):
+        net, found = counter(), []
+
+        class Exports(v1.train.SessionRunHook):
+            def end(self, session):
+                found.append(tf.train.load_variable(directory, "total"))
+
+        with session(checkpoint_dir=directory, hooks=[Exports()]) as sess:
+            sess.run(net.train_op, {net.x: 2.0})
+        return found
+
+    assert in_both(program, tmp_path) == [2]
+
+
+def test_a_summary_hook_may_serve_two_sessions(tmp_path):
+    def program(session, directory):
+        net = counter()
+        summary = v1.summary.scalar("sum", net.total)
+        hook = v1.train.SummarySaverHook(1, output_dir=f"{directory}/own", summary_op=summary)
+        for _ in range(2):
+            with session(checkpoint_dir=directory, hooks=[hook]) as sess:
+                for _ in range(3):
+                    sess.run(net.train_op, {net.x: 1.0})
+        return curve_steps(f"{directory}/own", "sum")
+
+    assert in_both(program, tmp_path) == [1, 2, 3, 4, 5, 6]

@@ -1,6 +1,9 @@
 """Steps across any number of stops give what they give in one go."""
 
+import os
 import signal
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 import monitrain as mt
 from tests.support import (
     Acts,
+    Sees,
     blobs,
     classifier,
     config,
@@ -200,3 +204,69 @@ def test_a_warm_start_gives_way_to_a_resume(tmp_path):
     assert np.array_equal(weights[2]["net/w1"], source.variables()["net/w1"])
     assert same_bits(weights[1], weights[2])
     assert not np.array_equal(weights[2]["net/w2"], weights[0]["net/w2"])
+
+
+def test_a_signal_cuts_an_evaluation_short_and_the_resume_makes_it_up(tmp_path):
+    read = []
+
+    def held_out():
+        for _ in range(10):
+            read.append(1)
+            if len(read) == 16 and interrupts:
+                signal.raise_signal(signal.SIGINT)
+            yield DATA
+
+    def train(directory):
+        settings = config(directory, last_step=20, eval_every_steps=5)
+        hooks = [mt.hooks.KeepBestHook()]
+        return mt.Trainer(classifier, settings, hooks=hooks).train(DATA, held_out).history
+
+    interrupts = True
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path)
+    assert (len(read), saved_steps(tmp_path)[-1]) == (16, 10)
+    interrupts = False
+    assert train(tmp_path) == train(None)
+
+
+def test_a_signal_is_answered_while_a_generator_stalls(tmp_path):
+    def stalls():
+        yield from [DATA] * 30
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+        time.sleep(20)
+        waited.append(True)
+
+    waited, watcher = [], Sees(every_steps=30)
+    with pytest.raises(KeyboardInterrupt):
+        mt.Trainer(classifier, config(tmp_path), hooks=[watcher]).train(stalls())
+    assert (waited, saved_steps(tmp_path)[-1]) == ([], 30)
+
+
+def test_weights_that_a_hook_changes_at_the_end_are_saved(tmp_path):
+    class Zeroes(v1.train.SessionRunHook):
+        def begin(self):
+            self.zero = [w.assign(w * 0) for w in v1.trainable_variables()]
+
+        def end(self, session):
+            session.run(self.zero)
+
+    settings = config(tmp_path, last_step=10, save_every_steps=10, eval_every_steps=10)
+    trainer = mt.Trainer(classifier, settings, hooks=[Zeroes()])
+    trainer.train(DATA)
+    assert not trainer.variables()["net/w1"].any()
+
+
+def test_the_best_is_kept_in_the_run_dir_beside_a_second_saver(tmp_path):
+    backup = v1.train.CheckpointSaverHook(str(tmp_path / "backup"), save_steps=5)
+    hooks = [backup, mt.hooks.KeepBestHook()]
+    trainer = mt.Trainer(classifier, config(tmp_path / "run"), hooks=hooks)
+    assert trainer.train(DATA, DATA).metrics == trainer.evaluate(DATA, checkpoint="best")
+
+
+def test_a_subclass_of_the_stock_saver_may_not_take_over_the_run_dir(tmp_path):
+    class Own(v1.train.CheckpointSaverHook):
+        pass
+
+    trainer = mt.Trainer(classifier, config(tmp_path), hooks=[Own(str(tmp_path), save_steps=5)])
+    with pytest.raises(mt.UsageError, match=r"mt\.hooks\.CheckpointSaverHook"):
+        trainer.train(DATA)

@@ -19,6 +19,8 @@ from monitrain.hooks.core.metric_set import MetricSet, changed_by
 
 Feeds = Mapping[Any, Any]
 
+_TABLE_EDITS = ("LookupTableInsertV2", "LookupTableRemoveV2")
+
 
 def require_an_end(source: Source, limit: int | None) -> None:
     if source.endless and limit is None:
@@ -36,6 +38,18 @@ def batches_of(source: Source, inputs: Feeds | None, limit: int | None = None) -
             return
         source.advance(1)
         yield batches[0] if inputs is None else {inputs[k]: v for k, v in batches[0].items()}
+
+
+class _TableCopy:
+    """Fetch `entries` to copy a mutable table; feed them to `put_back` to restore it."""
+
+    def __init__(self, table: tf.Operation) -> None:
+        handle, keys, values = table.outputs[0], *map(table.get_attr, ("key_dtype", "value_dtype"))
+        export = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+        self.entries = list(export)
+        self.put_back = tf.raw_ops.LookupTableImportV2(
+            table_handle=handle, keys=export[0], values=export[1]
+        )
 
 
 class Pass:
@@ -62,6 +76,8 @@ class Pass:
         self._ops = graphs.upstream(flat, self._fed)
         self.readers = input_ops(self._ops)
         self._changed = changed_by(self._ops)
+        edits = (op for op in self._ops if op.type in _TABLE_EDITS)
+        self._tables = [_TableCopy(table) for table in {op.inputs[0].op for op in edits}]
 
     def problems(self, batch: Feeds, extra: Feeds) -> Exception | None:
         """What would keep this batch from running."""
@@ -85,11 +101,14 @@ class Pass:
 
     @contextlib.contextmanager
     def harmless(self, session: v1.Session) -> Iterator[None]:
-        """Put back afterwards whatever variables the fetches change."""
+        """Put back afterwards whatever variables and tables the fetches change."""
         before = [np.array(value) for value in session.run(self._changed)] if self._changed else []
+        entries = [session.run(table.entries) for table in self._tables]
         try:
             yield
         finally:
+            for table, saved in zip(self._tables, entries, strict=True):
+                session.run(table.put_back, dict(zip(table.entries, saved, strict=True)))
             for variable, value in zip(self._changed, before, strict=True):
                 session.run(variable.initializer, {variable.initializer.inputs[1]: value})
 
@@ -108,6 +127,7 @@ class Evaluator(Pass):
         self._names = list(metrics)
         self._metrics = MetricSet(metrics, checker)
         super().__init__(list(self._metrics.fetches.values()), fed, checker, owner)
+        self._counted: tuple[Any, int] | None = None
         if self.readers:  # Nothing fed tells such a batch's size.
             self._fetches.append(tf.shape(self.readers[0].outputs[0])[:1])
 
@@ -123,7 +143,7 @@ class Evaluator(Pass):
         with self.harmless(session):
             metrics.reset(runner)
             for batch, results in self.results(runner, batches, extra):
-                size = int(np.prod(results.pop())) if self.readers else batch_length(batch)
+                size = int(np.prod(results.pop())) if self.readers else self._size(batch)
                 count += size
                 for name, value in zip(self._names, results, strict=True):
                     if size and name not in metrics.streaming:
@@ -133,3 +153,14 @@ class Evaluator(Pass):
             raise UsageError(f"The data for {self._owner} has no examples.")
         found = {name: total / count for name, total in sums.items()} | streamed
         return {name: v if np.ndim(v) else float(v) for name, v in found.items()}
+
+    def _size(self, batch: Feeds) -> int:
+        """The number of examples. They lie along an open axis, which need not be the first."""
+        if self._counted is None:
+            tensors = {k: self._checker.resolve(k) for k in batch}
+            shapes = {k: t[0].shape.as_list() for k, t in tensors.items() if t[0].shape.rank}
+            open_ = [k for k, shape in shapes.items() if None in shape and len(tensors[k]) == 1]
+            key = min(open_, key=lambda k: shapes[k].count(None), default=None)
+            self._counted = key, 0 if key is None else shapes[key].index(None)
+        key, axis = self._counted
+        return np.shape(batch[key])[axis] if key in batch else batch_length(batch)

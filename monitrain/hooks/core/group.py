@@ -58,14 +58,10 @@ class HookGroup:
         self.join(run)
 
     def join(self, run: RunView) -> None:
-        """Enter the hooks in `run`, under keys that stay the same when others are added later."""
+        """Make `run` the view of these hooks."""
         self.run = run
         for member in self.members:
-            key = name = type(member.hook).__name__
-            number = 1
-            while run.hooks.setdefault(key, member.hook) is not member.hook:
-                number += 1
-                key = f"{name} #{number}"
+            key = run.enter(member.hook)
             if isinstance(member.hook, Driven):
                 member.hook.__dict__["run"] = run
             run.restore_hook(key)
@@ -80,11 +76,14 @@ class HookGroup:
         self._always_watched = any(member.sees_every_step for member in self.members)
         self._schedules = [member.schedule for member in self.members if member.schedule]
 
-    def start(self, session: v1.Session, coord: Any) -> None:
+    def start(self, session: v1.Session, coord: Any, read_step: Callable[[], int]) -> None:
         self.run.session = session
         self.reschedule()
         for member in self.members:
+            step = self.run.step
             member.call("after_create_session", session, coord)
+            if member.is_users("after_create_session") and read_step() != step:
+                self.reschedule()  # It restored other weights, or reset the step.
         self.settle()
 
     def reschedule(self) -> None:
@@ -132,8 +131,10 @@ class HookGroup:
         if run.deferred:
             self.settle()
 
-    def end(self, session: v1.Session) -> None:
+    def end(self, session: v1.Session, *, stepped: bool = False) -> None:
         """End every hook and save, whichever of them fails; then raise the first failure."""
+        if stepped and self.run.model and any(member.is_users("end") for member in self.members):
+            self.run.revision += 1  # It may change the weights, as by swapping in their averages.
         _raise_first(self._call_all("end", session))
 
     def on_exception(self, error: BaseException) -> None:

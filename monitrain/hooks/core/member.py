@@ -79,6 +79,12 @@ class Member:
     def sees_every_step(self) -> bool:
         return self.schedule is None and (self.asks or self.listens) and not self.only_feeds
 
+    def is_users(self, name: str) -> bool:
+        """Whether the hook's method of this name is the user's own code, which may do anything."""
+        method = getattr(self.hook, name, None)
+        module = getattr(method, "__module__", None) or ""
+        return method is not None and not module.startswith(("monitrain.", "tensorflow."))
+
     def call(self, name: str, *args: Any) -> None:
         if (method := getattr(self.hook, name, None)) is not None:
             method(*args)

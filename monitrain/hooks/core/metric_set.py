@@ -8,6 +8,7 @@ from tensorflow.compat import v1
 
 from monitrain import graphs
 from monitrain.engine.runner import Runner
+from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
 
 
@@ -31,6 +32,13 @@ class MetricSet:
         pairs = {name: pair for name, pair in metrics.items() if isinstance(pair, tuple | list)}
         self.fetches = {**metrics, **{name: update for name, (_, update) in pairs.items()}}
         self.streaming = list(pairs)
+        if running := {total.op for total in v1.get_collection(v1.GraphKeys.METRIC_VARIABLES)}:
+            for name in metrics.keys() - pairs.keys():
+                if not running.isdisjoint(graphs.upstream(checker.flatten(metrics[name]))):
+                    raise UsageError(
+                        f"The metric {name!r} is half of a tf.metrics pair, so it would never "
+                        "start from zero. Give both halves: (value, update_op)."
+                    )
         values = tuple(checker.flatten(value)[0] for value, _ in pairs.values())
         updates = graphs.upstream(checker.flatten([update for _, update in pairs.values()]))
         read = graphs.upstream(values)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-History = dict[str, list[tuple[int, float]]]
+from monitrain.result import History
+
 Sink = Callable[[int, Mapping[str, float]], None]
 
 

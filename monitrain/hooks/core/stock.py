@@ -38,7 +38,7 @@ class StockAdapter(v1.train.SessionRunHook):
             if hasattr(hook, "resume_in"):
                 hook.resume_in(session)
         self._executor.read_step()
-        self._group.start(session, coord)
+        self._group.start(session, coord, self._executor.read_step)
         if run.stop_reason:
             coord.request_stop()
 

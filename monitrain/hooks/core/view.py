@@ -41,6 +41,7 @@ class RunView:
         self.saving = threading.RLock()  # Threads may share a session.
         self.writers: list[tf.compat.v1.summary.FileWriter] = []
         self.restored: Mapping[str, Any] = {}
+        self.signalled: Callable[[], object] = lambda: False  # A signal waits for the step.
         self.eval_noise: Callable[[int], Mapping[Any, Any]] = lambda batch: {}
         self.metrics.subscribe(self._revise)
 
@@ -55,6 +56,15 @@ class RunView:
     def defer(self, action: Callable[[], None]) -> None:
         """Call `action`, once, when every hook has seen this step."""
         self.deferred[action] = True
+
+    def enter(self, hook: Any) -> str:
+        """Add a hook, under a key that stays the same when others are added later."""
+        key = name = type(hook).__name__
+        number = 1
+        while self.hooks.setdefault(key, hook) is not hook:
+            number += 1
+            key = f"{name} #{number}"
+        return key
 
     def find(self, kind: type) -> list[Any]:
         """The run's hooks of this class."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from monitrain.cluster import Layout
 from monitrain.cluster.peers import Peers
 from monitrain.errors import UsageError
+from monitrain.result import Result
 from monitrain.trainer.following import follow
-from monitrain.trainer.record import Result
 from monitrain.trainer.role import Role
 from monitrain.trainer.roles.asynchronous import Asynchronous
 from monitrain.trainer.roles.synchronous import Synchronous

@@ -15,7 +15,7 @@ from monitrain.errors import UsageError
 from monitrain.hooks import KeepBestHook
 from monitrain.hooks.core.group import Turn
 from monitrain.session.creator import Creator
-from monitrain.session.upgrade import restorer
+from monitrain.session.savers import restorer
 from monitrain.trainer.curves import GraphSummariesHook
 from monitrain.trainer.loop import TrainingSession
 from monitrain.trainer.role import Job, Role
