@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from monitrain import checkpoints
+from monitrain import checkpoints, files
 from monitrain.config import Config
 from monitrain.data import kept
 from monitrain.errors import CheckpointError
@@ -80,11 +80,9 @@ def _newest(directory: str) -> int | None:
 
 def _ending(config: Config) -> dict[str, Any] | None:
     """The run's result, unless it is of a shorter job that is about to be carried on."""
-    try:
-        with tf.io.gfile.GFile(os.path.join(str(config.run_dir), record.RESULT)) as file:
-            result = json.load(file)
-    except tf.errors.NotFoundError:
+    if (content := files.read(os.path.join(str(config.run_dir), record.RESULT))) is None:
         return None
+    result = json.loads(content)
     limit, trained = result["stop_reason"], record.read(config).get("config", {})
     longer = limit in ("last_step", "epochs") and (getattr(config, limit) or 0) > (
         trained.get(limit) or result["step"]
