@@ -74,7 +74,8 @@ class RunView:
         """What a checkpoint holds besides variables."""
         savable = {k: hook for k, hook in self.hooks.items() if hasattr(hook, "load_state_dict")}
         states = {key: state for key, hook in savable.items() if (state := hook.state_dict())}
-        return {"hooks": states, "history": self.metrics.history}
+        history = {name: list(map(list, points)) for name, points in self.metrics.history.items()}
+        return {"hooks": states, "history": history}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.metrics.load(state.get("history", {}))
