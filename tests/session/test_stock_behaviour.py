@@ -44,9 +44,11 @@ def test_weights_summaries_and_checkpoints_match(tmp_path, resource):
             while not sess.should_stop():
                 sess.run(model.train_op, feed_dict=feeds)
         weights = tf.train.load_variable(directory, "net/w1")
-        return losses.results, weights, saved_steps(directory), curve_steps(directory, "loss")
+        return losses.results, weights, saved_steps(directory)
 
-    assert in_both(program, tmp_path)[2:] == ([0, 10, 20, 25], [1, 11, 21])
+    assert in_both(program, tmp_path)[2] == [0, 10, 20, 25]
+    # Stock aims at these steps too, but its read of the step races the update.
+    assert curve_steps(tmp_path / "ours", "loss") == [1, 11, 21]
 
 
 def test_scaffold_and_listeners(tmp_path):
