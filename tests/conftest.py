@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
@@ -6,6 +7,9 @@ import keras
 import pytest
 import tensorflow as tf
 from hypothesis import HealthCheck, settings
+
+# A job that a shell starts in the background ignores Ctrl-C, which many tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick",

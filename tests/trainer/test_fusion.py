@@ -142,7 +142,7 @@ def test_data_is_not_read_past_a_step_that_a_hook_watches():
 
 def test_a_signal_ends_an_endless_fast_run_with_its_weights_kept():
     timer = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])
-    settings = config(last_step=10**9, log_every_steps=None)
+    settings = config(last_step=10**6, log_every_steps=None)
     trainer = mt.Trainer(classifier, settings, hooks=[Acts(1000, timer.start)])
     with pytest.raises(KeyboardInterrupt):
         trainer.train(DATA)
