@@ -1,5 +1,6 @@
 """Models, data and hooks for the tests of clusters."""
 
+import importlib.metadata
 import time
 
 import numpy as np
@@ -69,6 +70,9 @@ def sentences(count=53):
     rng = np.random.default_rng(0)
     words = rng.integers(0, 20, (count, 3)).astype(np.int32)
     return {"words": words, "y": rng.normal(size=count).astype(np.float32)}
+
+
+HAS_KERAS_3 = not importlib.metadata.version("keras").startswith("2.")
 
 
 def keras_classifier(normalise=False):

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import monitrain as mt
 from tests.cluster.models import (
+    HAS_KERAS_3,
     Trace,
     assert_alike,
     keras_classifier,
@@ -45,13 +46,15 @@ def test_two_workers_give_the_weights_of_one_process(directory):
             run(0, classifier, blobs(53)),
             run(1, text_model, sentences(), {"resource": False}),
             run(2, text_model, sentences(), {"tape": True}, devices=devices),
-            run(3, keras_classifier, blobs(53)),
-            run(4, keras_classifier, blobs(53), {"normalise": True}),
+            *(
+                run(3 + normalise, keras_classifier, blobs(53), {"normalise": normalise})
+                for normalise in ((False, True) if HAS_KERAS_3 else ())
+            ),
         ]
 
     alone = Process(directory, "alone", lambda: script("alone", 16, 1))
     chief, worker = Cluster(directory, worker=2).run(lambda: script("together", 8, 2)).values()
-    for one, two in list(zip(alone.result(), chief, strict=True))[:-1]:
+    for one, two in list(zip(alone.result(), chief, strict=True))[:4]:  # Not batch norm.
         assert_alike(one, two)
     for first, second in zip(chief, worker, strict=True):
         assert first[0] == second[0]

@@ -30,7 +30,7 @@ def looped():
         (classifier, blobs(50), None),  # The last batch leaves one device with nothing.
         (text_model, sentences(), {"resource": False}),
         (text_model, sentences(), {"tape": True}),
-        (keras_classifier, blobs(50), None),
+        pytest.param(keras_classifier, blobs(50), None, marks=pytest.mark.keras_3),
         (looped, {"x": blobs(50)["x"]}, None),
     ],
 )
@@ -57,6 +57,7 @@ def test_each_device_does_its_part_and_a_resume_is_exact(tmp_path):
     np.testing.assert_equal(whole, resumed)
 
 
+@pytest.mark.keras_3
 def test_normalisation_statistics_are_updated_once_a_step():
     found = [
         trained(keras_classifier, blobs(), {"normalise": True}, last_step=1, devices=n)

@@ -5,7 +5,15 @@ import numpy as np
 import tensorflow as tf
 
 import monitrain as mt
-from tests.cluster.models import Placement, Trace, keras_classifier, rows, tally, traced
+from tests.cluster.models import (
+    HAS_KERAS_3,
+    Placement,
+    Trace,
+    keras_classifier,
+    rows,
+    tally,
+    traced,
+)
 from tests.cluster.stage import Cluster, Process, on_stage, task_name, until
 from tests.support import Sees, blobs, classifier, config, curve_steps, saved_steps
 
@@ -134,7 +142,8 @@ def test_other_models_and_data_and_a_run_begun_on_one_machine(directory):
         return trainer.train(data).step, trainer.variables()
 
     def script():
-        assert trained("keras", keras_classifier, blobs(), last_step=20)[0] == 20
+        if HAS_KERAS_3:
+            assert trained("keras", keras_classifier, blobs(), last_step=20)[0] == 20
         assert trained("built", built(), blobs(), last_step=20)[0] == 20
         assert trained("own", own_input, None)[1]["total"] == 2 * sum(range(5))
         step, variables = trained("moved", tally, batches(), epochs=2)
