@@ -11,6 +11,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import itertools
 import os
 import sys
 import sysconfig
@@ -75,7 +76,7 @@ class Fingerprint:
         if kind is CodeType:
             arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
             handlers = value.co_exceptiontable
-            return [value.co_code, value.co_consts, value.co_names, handlers, arguments]
+            return [value.co_code, _constants(value), value.co_names, handlers, arguments]
         if kind is FunctionType:
             return self._function(value)
         if issubclass(kind, type):
@@ -206,6 +207,16 @@ def _is_installed(place: str) -> bool:
         or place.startswith(tuple(library + os.sep for library in _LIBRARIES))
         or not {"site-packages", "dist-packages"}.isdisjoint(place.split(os.sep))
     )
+
+
+def _constants(code: CodeType) -> tuple[Any, ...]:
+    """Less the line number that Python 3.13 puts in a class's body, as moving code is no change."""
+    steps = list(dis.get_instructions(code)) if "__firstlineno__" in code.co_names else []
+    loads = [step.arg for step in steps if step.opcode in dis.hasconst]
+    pairs = itertools.pairwise(steps)
+    lines = {a.arg for a, b in pairs if a.opname == "LOAD_CONST" and b.argval == "__firstlineno__"}
+    unshared = {place for place in lines if loads.count(place) == 1}
+    return tuple(None if i in unshared else each for i, each in enumerate(code.co_consts))
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
