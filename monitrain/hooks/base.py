@@ -6,12 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain.hooks.core.member import Driven, at_step, unadapted
+from monitrain.hooks.core.member import PROTOCOL, Driven, at_step, unadapted
 from monitrain.hooks.core.stock import LoneHookAdapter
 from monitrain.hooks.core.view import RunView
 from monitrain.schedule import Schedule
-
-_PROTOCOL = ("begin", "after_create_session", "before_run", "after_run", "end")
 
 
 def _adapted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,8 +78,8 @@ class Hook(Driven):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls._mt_written = {name: vars(cls)[name] for name in _PROTOCOL if name in vars(cls)}
-        for name in _PROTOCOL:
+        cls._mt_written = {name: vars(cls)[name] for name in PROTOCOL if name in vars(cls)}
+        for name in PROTOCOL:
             setattr(cls, name, _adapted(name, unadapted(cls, name)))
 
     def begin(self) -> None:

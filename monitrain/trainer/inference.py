@@ -49,11 +49,6 @@ class Inference:
         self.runner.close()
         self.session.close()
 
-    @property
-    def step(self) -> int:
-        """That of the weights now loaded."""
-        return self._run.step
-
     def initialise(self) -> None:
         """Take the weights that a new run would start with."""
         if self._loaded is None:

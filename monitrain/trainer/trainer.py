@@ -209,8 +209,8 @@ class Trainer:
             finally:
                 trained.close()
                 trained.in_training = False
-                if run.step and not supply.stepped:  # The weights are another start's.
-                    trained.program = None if config.run_dir else program
+                if config.run_dir and run.step and not supply.stepped:
+                    trained.program = None  # The weights are another start's.
         if run.step and not supply.stepped:
             logger.warning(
                 "Training took no step, as the run had ended at step %d (%s). To go on, raise "

@@ -12,13 +12,12 @@ from tensorflow.compat import v1
 
 from monitrain.errors import UsageError
 from monitrain.feeds import Request
-from monitrain.hooks.core.member import Driven, Member
+from monitrain.hooks.core.member import PROTOCOL, Driven, Member
 from monitrain.hooks.core.view import RunView
 
 logger = logging.getLogger("monitrain")
 
 _Values = v1.train.SessionRunValues  # Looking a name up in `v1` is slow.
-_PROTOCOL = ("begin", "after_create_session", "before_run", "after_run", "end")
 
 
 class Turn:
@@ -51,7 +50,7 @@ class HookGroup:
 
     def __init__(self, hooks: Sequence[Any], run: RunView) -> None:
         for hook in hooks:
-            if isinstance(hook, type) or not any(hasattr(hook, name) for name in _PROTOCOL):
+            if isinstance(hook, type) or not any(hasattr(hook, name) for name in PROTOCOL):
                 raise UsageError(f"hooks must hold SessionRunHook instances, not {hook!r}.")
         self.members = list(map(Member, hooks, labels(hooks)))
         self._nothing = _Values(None, v1.RunOptions(), v1.RunMetadata())

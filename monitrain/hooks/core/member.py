@@ -9,6 +9,8 @@ from monitrain.feeds import Request
 from monitrain.hooks.core.view import RunView
 from monitrain.schedule import Schedule
 
+PROTOCOL = ("begin", "after_create_session", "before_run", "after_run", "end")
+
 
 class Driven(v1.train.SessionRunHook):
     """Marks a `Hook`. What drivers keep on one is named `_mt_*`, out of a subclass's way."""
