@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from monitrain import builtin, checkpoints, flags, hooks, sklearn
     from monitrain.cli import main
+    from monitrain.compiler.kernels import use_fast_kernels
     from monitrain.config import Config, WarmStart
     from monitrain.diagnostics.runtime import runtime_info
-    from monitrain.engine.kernels import use_fast_kernels
     from monitrain.errors import (
         CheckpointError,
         DivergedError,
@@ -47,7 +47,7 @@ _HOMES = {
     "main": "cli",
     "runtime_info": "diagnostics.runtime",
     "sweep": "sweeps",
-    "use_fast_kernels": "engine.kernels",
+    "use_fast_kernels": "compiler.kernels",
 }
 _SUBPACKAGES = ("builtin", "checkpoints", "flags", "hooks", "sklearn")
 

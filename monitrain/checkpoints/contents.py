@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.errors import UsageError
+from monitrain.graph import walk
 
 Saver: TypeAlias = tf.compat.v1.train.Saver
 _READS = {"Identity", "ReadVariableOp"}
@@ -56,7 +56,7 @@ def shards_of(saver: Saver, graph: tf.Graph) -> list[list[Item]]:
         return [] if op.type == "SaveV2" else [*(t.op for t in op.inputs), *op.control_inputs]
 
     root = graph.as_graph_element(saver.saver_def.save_tensor_name).op
-    return [list(_items(op)) for op in graphs.walk([root], edges) if op.type == "SaveV2"]
+    return [list(_items(op)) for op in walk([root], edges) if op.type == "SaveV2"]
 
 
 def _items(save: tf.Operation) -> Iterable[Item]:
@@ -90,7 +90,7 @@ def is_optimizer_state(variable: tf.Operation) -> bool:
     # An imported graph has no stack traces. A training op's first input is the weight itself.
     return any(
         "Apply" in op.type and _source(op.inputs[0]) is not variable
-        for op in graphs.walk([variable], users)
+        for op in walk([variable], users)
     )
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.graph import is_stateful
 from monitrain.checkpoints import contents
 from monitrain.checkpoints.contents import Item
+from monitrain.graph import is_statistic, upstream
 
 Findings = dict[str, set[str]]  # For each variable, which of "nan", "inf" and "-inf" it holds.
 _RANDOM = re.compile("^Random|TruncatedNormal")
@@ -48,7 +48,7 @@ def _is_self_contained(tensor: tf.Tensor) -> bool:
     """Whether it can be computed again with no feed, no input data and no trained variable."""
     return not any(
         op.type == "Placeholder" or (is_stateful(op) and not _RANDOM.search(op.type))
-        for op in graphs.upstream([tensor])
+        for op in upstream([tensor])
     )
 
 
@@ -78,7 +78,7 @@ class Health:
     def excuse_start(self, session: Any, found: Findings) -> None:
         """Accept what a run starts from: any infinity, and NaN too where the values were fed."""
         for name in self.diverged(session, found):
-            was_fed = any(op.type == "Placeholder" for op in graphs.upstream(self._initial(name)))
+            was_fed = any(op.type == "Placeholder" for op in upstream(self._initial(name)))
             self.excuse({name: found[name] if was_fed else found[name] - {"nan"}})
 
     def diverged(self, session: Any, found: Findings) -> list[str]:
@@ -93,9 +93,7 @@ class Health:
     def _is_watched(self, name: str) -> bool:
         op = self.floats[name][0].source
         return op in self._variables and bool(
-            self._variables[op].trainable
-            or graphs.is_statistic(op)
-            or contents.is_optimizer_state(op)
+            self._variables[op].trainable or is_statistic(op) or contents.is_optimizer_state(op)
         )
 
     def _initial(self, name: str) -> list[tf.Tensor]:

@@ -6,13 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import files, graphs
+from monitrain import files
 from monitrain._tf.checkpoints import reshapes
 from monitrain.checkpoints import catalog, contents
 from monitrain.checkpoints.catalog import Checkpoint
 from monitrain.checkpoints.contents import Item, Saver
 from monitrain.checkpoints.reading import DamagedError, opened, read_variables
 from monitrain.errors import CheckpointError
+from monitrain.graph import describe
 
 _log = logging.getLogger("monitrain")
 _MOST_ROWS = 20  # Of each kind.
@@ -62,8 +63,8 @@ def _table(
     for change, names in changes.items():
         for name in names[:_MOST_ROWS]:
             item = wanted.get(name)
-            here = graphs.describe(item.dtype, item.shape) if item else "-"
-            there = graphs.describe(*saved[name]) if name in saved else "-"
+            here = describe(item.dtype, item.shape) if item else "-"
+            there = describe(*saved[name]) if name in saved else "-"
             rows.append((change, contents.some([name]), here, there))
         if len(names) > _MOST_ROWS:
             rows.append((change, f"and {len(names) - _MOST_ROWS} more", "", ""))

@@ -8,12 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.checkpoints import partition
 from monitrain.checkpoints import catalog, contents, reading
 from monitrain.checkpoints.contents import some
 from monitrain.config import WarmStart
 from monitrain.errors import UsageError, unknown_name
+from monitrain.graph import describe
 
 _FEED_BYTES = 2**28
 _ABSENT = "not in the checkpoint"
@@ -142,8 +142,8 @@ def _check_shapes(reader: Any, prefix: str, pairs: dict[str, tuple[str, Any]]) -
         part = partition(variable)
         shape = tf.TensorShape(part.full_shape if part else variable.shape)
         if variable.dtype.base_dtype != dtypes[key] or not shape.is_compatible_with(shapes[key]):
-            here = graphs.describe(variable.dtype, shape)
-            there = graphs.describe(dtypes[key], shapes[key])
+            here = describe(variable.dtype, shape)
+            there = describe(dtypes[key], shapes[key])
             rows[name] = f"\n  {name}: {here} in the model, {there} in the checkpoint"
     if rows:
         raise UsageError(

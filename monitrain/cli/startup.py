@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from monitrain.engine.kernels import use_fast_kernels
+from monitrain.compiler.kernels import use_fast_kernels
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _NOISE = (

@@ -10,10 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.cluster import passing_gradients
 from monitrain._tf.rewiring import set_input
 from monitrain.errors import UsageError
+from monitrain.graph import source_line, upstream, walk
 from monitrain.model import Model
 from monitrain.model.validation import flatten
 
@@ -85,7 +85,7 @@ def _of_any_length(tensor: tf.Tensor) -> tf.Tensor:
 def of_step(model: Model, calls: Iterable[Gradients]) -> list[Gradients]:
     """The gradients that training uses, once it is certain that they can be averaged."""
     graph = model.graph
-    ops = graphs.upstream(map(graph.as_graph_element, flatten(model.runs)))
+    ops = upstream(map(graph.as_graph_element, flatten(model.runs)))
 
     def used(tap: tf.Tensor) -> bool:  # What is inside a v1 `cond` cannot be fetched.
         return tap.op in ops and graph.is_fetchable(tap.op)
@@ -102,7 +102,7 @@ def of_step(model: Model, calls: Iterable[Gradients]) -> list[Gradients]:
             "with respect to variables, outside any tf.function, cond or loop."
         )
     losses = [loss for call in found for loss in call.losses]
-    forward = graphs.upstream(losses)
+    forward = upstream(losses)
     of_batch = downstream(input_tensors(model), forward)
     of_gradients = downstream([tap for call in found for tap in call.taps], forward)
     for loss in losses:
@@ -134,12 +134,12 @@ def downstream(
         found = (op for tensor in outputs for op in tensor.consumers())
         return [op for op in found if op in within and op not in stops]
 
-    return graphs.walk(users(tensors), lambda op: users(op.outputs)).keys()
+    return walk(users(tensors), lambda op: users(op.outputs)).keys()
 
 
 def batch_rows(model: Model, needed: Iterable[tf.Tensor]) -> tf.Tensor:
     """How many examples are in the batch, as the plainest input that `needed` uses tells."""
-    ops = graphs.upstream(needed)
+    ops = upstream(needed)
     dense = (t for t in model.inputs.values() if isinstance(t, tf.Tensor) and t.shape.rank != 0)
     columns = [t for t in dense if t.op in ops and t.op.type != "PlaceholderWithDefault"]
     if not columns:
@@ -155,11 +155,11 @@ def _batch_sum(loss: tf.Tensor, of_batch: Collection[tf.Operation]) -> tf.Operat
     def terms(op: tf.Operation) -> list[tf.Operation]:
         return [t.op for t in op.inputs] if op.type in _ADDITIVE else []
 
-    sums = (op for op in graphs.walk([loss.op], terms) if op.type in ("Sum", "L2Loss"))
+    sums = (op for op in walk([loss.op], terms) if op.type in ("Sum", "L2Loss"))
     over_rows = (op for op in sums if op.inputs[0].shape.rank and op.inputs[0].shape[0] is None)
     return next((op for op in over_rows if op in of_batch), None)
 
 
 def _named(op: tf.Operation) -> str:
-    line = graphs.source_line(op)
+    line = source_line(op)
     return f"{op.name} ({line})" if line else op.name

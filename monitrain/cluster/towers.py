@@ -6,14 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.cluster import set_device
 from monitrain._tf.graph import editing
 from monitrain._tf.rewiring import move_waiters, set_input
 from monitrain.cluster.gradients import Gradients, batch_rows, is_variable, source, supply
-from monitrain.engine.isolation import copy_ops
-from monitrain.engine.randomness_scan import draws
+from monitrain.compiler.isolation import copy_ops
+from monitrain.compiler.randomness_scan import draws
 from monitrain.errors import UsageError
+from monitrain.graph import changes_state, is_write, op_of, upstream, walk
 from monitrain.model import Model
 
 _OF_A_V1_LOOP = {"Enter", "RefEnter", "StackV2", "TensorArrayV3"}
@@ -26,7 +26,7 @@ def replicate(model: Model, calls: Sequence[Gradients], count: int) -> Model:
     loss = model.step_loss
     wanted = [*map(source, taps), *([] if loss is None else [loss])]
     with editing(model.graph), model.graph.name_scope("towers"):
-        needed = graphs.upstream(wanted)
+        needed = upstream(wanted)
         columns = _columns(model, needed)
         ops = _per_tower(columns, needed)
         rows = batch_rows(model, wanted)
@@ -54,7 +54,7 @@ def replicate(model: Model, calls: Sequence[Gradients], count: int) -> Model:
         if loss is None:
             return model
         mean = tf.add_n(weighted(loss), name="loss")
-        move_waiters(loss.op, mean.op, keep=graphs.upstream([mean]))
+        move_waiters(loss.op, mean.op, keep=upstream([mean]))
         return dataclasses.replace(model, train_loss=mean)
 
 
@@ -84,12 +84,12 @@ def _per_tower(columns: list[tf.Tensor], needed: Collection[tf.Operation]) -> li
     """What follows from the batch or from chance. An update stays single, as it is run once."""
     users: dict[tf.Operation, list[tf.Operation]] = {op: [] for op in needed}
     for op in needed:
-        for before in () if graphs.is_write(op.type) else (*op.inputs, *op.control_inputs):
-            users[graphs.op_of(before)].append(op)
+        for before in () if is_write(op.type) else (*op.inputs, *op.control_inputs):
+            users[op_of(before)].append(op)
     first = [user for column in columns for user in users[column.op]]
     first += [op for op in needed if op.type in _OF_A_V1_LOOP or draws(op)]
-    ops = list(graphs.walk(first, users.__getitem__))
-    if writer := next(filter(graphs.changes_state, ops), None):
+    ops = list(walk(first, users.__getitem__))
+    if writer := next(filter(changes_state, ops), None):
         raise UsageError(
             f"With devices > 1, {writer.name} would update its variables once on each device. "
             "Make that update outside the cond, loop or function, or use one worker a device."

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.data import iterator_state
 from monitrain.data.iterator_state import State
 from monitrain.data.source import STATE_VERSION, logger, same_kind
+from monitrain.graph import Fetch, inner_nodes, upstream, walk
 
 _KIND = "the graph"
 _ITERATORS = ("Iterator", "IteratorV2", "OneShotIterator")
@@ -23,7 +23,7 @@ def input_ops(ops: Iterable[tf.Operation]) -> list[tf.Operation]:
         if op.type.startswith(_READS)
         or (
             any(tensor.dtype == tf.resource for tensor in op.inputs)
-            and any(node.op.startswith(_READS) for node in graphs.inner_nodes(op))
+            and any(node.op.startswith(_READS) for node in inner_nodes(op))
         )
     ]
 
@@ -36,7 +36,7 @@ class _Iterator:
         self.name = op.name
         self.one_shot = op.type == "OneShotIterator"
         makers = [user for user in handle.consumers() if user.type == "MakeIterator"]
-        pipeline = graphs.upstream(makers)
+        pipeline = upstream(makers)
         needs_feeds = any(other.type == "Placeholder" for other in pipeline)
         # Of several initialisers, as for training and validation, only the user knows the one.
         self.initializer = makers[0] if len(makers) == 1 and not needs_feeds else None
@@ -62,8 +62,8 @@ class GraphInput:
         inexact: Which part cannot resume exactly, and why. It is complete after `start`.
     """
 
-    def __init__(self, fetches: Sequence[graphs.Fetch], feeds: Sequence[tf.Tensor]) -> None:
-        self.readers = input_ops(graphs.upstream(fetches, feeds))
+    def __init__(self, fetches: Sequence[Fetch], feeds: Sequence[tf.Tensor]) -> None:
+        self.readers = input_ops(upstream(fetches, feeds))
         self.epoch = 0
         self._epochs: int | None = None
         sources = {reader: _iterators_of(reader) for reader in self.readers}
@@ -142,7 +142,7 @@ def _iterators_of(reader: tf.Operation) -> list[tf.Operation]:
     def handles(op: tf.Operation) -> list[tf.Operation]:
         return [tensor.op for tensor in op.inputs if tensor.dtype == tf.resource]
 
-    return [op for op in graphs.walk([reader], handles) if op.type in _ITERATORS]
+    return [op for op in walk([reader], handles) if op.type in _ITERATORS]
 
 
 def _saved(session: tf.compat.v1.Session, iterator: _Iterator) -> State | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
+from monitrain.graph import inner_nodes
 
 UNSEEDED = "has a shuffle with no seed, so its order differs in every process; give it a seed"
 
@@ -52,7 +52,7 @@ def lost_repeated_shuffle(state: State, *, fresh: State) -> bool:
 
 def op_types(ops: Iterable[tf.Operation]) -> set[str]:
     """The types of `ops`, and of the ops in the functions that they call."""
-    return {kind for op in ops for kind in (op.type, *(n.op for n in graphs.inner_nodes(op)))}
+    return {kind for op in ops for kind in (op.type, *(n.op for n in inner_nodes(op)))}
 
 
 def is_saveable(types: Collection[str]) -> bool:

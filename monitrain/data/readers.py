@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf import data as private
 from monitrain._tf.graph import function_def
 from monitrain.data import iterator_state
 from monitrain.data.iterator_state import State
 from monitrain.errors import UsageError
+from monitrain.graph import called_functions, inner_nodes, upstream
 
 
 @dataclasses.dataclass
@@ -158,7 +158,7 @@ class _GraphOps:
 
     def __init__(self, dataset: tf.data.Dataset, role: str) -> None:
         variant = tf.data.experimental.to_variant(dataset)
-        pipeline = graphs.upstream([variant])
+        pipeline = upstream([variant])
         for op in pipeline:
             if op.type in ("Placeholder", "VarHandleOp", "VariableV2"):
                 raise UsageError(
@@ -169,9 +169,9 @@ class _GraphOps:
         tables = [
             table
             for table in variant.graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
-            if any(op in pipeline for op in graphs.upstream([table]))
+            if any(op in pipeline for op in upstream([table]))
         ]
-        ops = graphs.upstream([variant, *tables])
+        ops = upstream([variant, *tables])
         # A session copies its graph several times for each kind of run, so the data is fed.
         data = [op.outputs[0] for op in ops if _is_large_constant(op)]
         self.feeds = {tensor.name: tf.get_static_value(tensor) for tensor in data}
@@ -219,8 +219,8 @@ def _definition(graph: tf.Graph, ops: Iterable[tf.Operation]) -> tf.compat.v1.Gr
         node.device = ""
         if "_class" in node.attr:
             del node.attr["_class"]
-        for caller in (node, *graphs.inner_nodes(op)):
-            called.update(graphs.called_functions(caller))
+        for caller in (node, *inner_nodes(op)):
+            called.update(called_functions(caller))
     definition.library.function.extend(filter(None, (function_def(graph, name) for name in called)))
     return definition
 

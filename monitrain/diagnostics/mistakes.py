@@ -9,7 +9,7 @@ import tensorflow as tf
 from monitrain._tf.graph import function_def
 from monitrain._tf.model import add_control_inputs, keras_method, made_by_keras_2
 from monitrain.diagnostics.step import Step
-from monitrain.graphs import (
+from monitrain.graph import (
     Fetch,
     called_functions,
     inner_nodes,

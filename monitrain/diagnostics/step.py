@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import tensorflow as tf
 
 from monitrain._tf.graph import is_stateful
-from monitrain.graphs import Fetch, is_write, op_of, upstream, walk, writers
+from monitrain.graph import Fetch, is_write, op_of, upstream, walk, writers
 
 _INPUT_OPS = ("IteratorGetNext", "QueueDequeue", "ReaderRead", "Unstage")
 _PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from monitrain._tf.model import made_by_optimizer
-from monitrain.graphs import describe
+from monitrain.graph import describe
 
 _ROWS = 30
 _KEYS = tf.compat.v1.GraphKeys

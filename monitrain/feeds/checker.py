@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.feeds import expand_fetch, stock_feeds
 from monitrain.errors import UsageError, unknown_name
 from monitrain.feeds.missing import blamed, missing_problem
@@ -20,6 +19,7 @@ from monitrain.feeds.requests import Outline, Request, add_leaves, identify, out
 from monitrain.feeds.rules import Rule, broken_rules
 from monitrain.feeds.stock import merge_as_stock
 from monitrain.feeds.values import Slot, Unfit
+from monitrain.graph import Fetch, Signature, upstream
 
 _MODES = ("error", "warn", "off")
 _CACHE_SIZE = 128
@@ -65,8 +65,8 @@ class FeedChecker:
         self._flattened = _Recent()
         self._slots = _Recent()
         self._logged: set[object] = set()
-        self._signatures = weakref.WeakValueDictionary[Any, graphs.Signature]()
-        self._needs = weakref.WeakKeyDictionary[graphs.Signature, Needs]()
+        self._signatures = weakref.WeakValueDictionary[Any, Signature]()
+        self._needs = weakref.WeakKeyDictionary[Signature, Needs]()
 
     def prepare(self, requests: Sequence[Request], step: int | None) -> "Prepared":
         """Merge `requests`, the caller's first, or raise one error that lists every problem."""
@@ -114,7 +114,7 @@ class FeedChecker:
             problem = Problem(FeedValueError, summary, [str(error.args[0])], stock=TypeError)
         raise refusal("the key was refused", [problem])
 
-    def flatten(self, fetches: Any) -> tuple[graphs.Fetch, ...]:
+    def flatten(self, fetches: Any) -> tuple[Fetch, ...]:
         """The distinct tensors and ops in `fetches`. Empty if one is bad, which `prepare` names."""
         leaves: list[Any] = []
         add_leaves(fetches, leaves)
@@ -139,11 +139,9 @@ class FeedChecker:
             self._plans.keep(shape.identity, plan)
         return plan
 
-    def _intern(
-        self, feeds: Sequence[tf.Tensor], fetches: Sequence[graphs.Fetch]
-    ) -> graphs.Signature:
+    def _intern(self, feeds: Sequence[tf.Tensor], fetches: Sequence[Fetch]) -> Signature:
         key = (frozenset(map(id, feeds)), frozenset(map(id, fetches)))
-        return self._signatures.setdefault(key, graphs.Signature(tuple(feeds), tuple(fetches)))
+        return self._signatures.setdefault(key, Signature(tuple(feeds), tuple(fetches)))
 
     def _check_needs(self, plan: Plan) -> None:
         signature = plan.signature
@@ -244,7 +242,7 @@ class Prepared:
         """The indexes of the requests whose fetches need `op`."""
         feeds = self.signature.feeds
         askers = enumerate(self._plan.askers)
-        return [i for i, asker in askers if op in graphs.upstream(asker.fetches, feeds)]
+        return [i for i, asker in askers if op in upstream(asker.fetches, feeds)]
 
 
 def _step(step: int | None) -> str:

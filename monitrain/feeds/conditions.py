@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.graph import is_stateful
 from monitrain.feeds.functions import CALLS, PLACEHOLDERS, Inner
+from monitrain.graph import Signature, walk
 
 _SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 _CARRIERS = frozenset({"Identity", "Squeeze", "LoopCond", "Enter"})
@@ -31,7 +31,7 @@ class _Term(NamedTuple):
 class Conditions:
     """Answers for one run. Where in doubt, the answer is no."""
 
-    def __init__(self, signature: graphs.Signature) -> None:
+    def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._fed = set(signature.feeds)
 
@@ -68,7 +68,7 @@ class Conditions:
             for op in self._signature.ops
             if op.type in PLACEHOLDERS or (is_stateful(op) and op.type not in CALLS)
         ]
-        return graphs.walk(sources + users(self._fed), lambda op: users(op.outputs))
+        return walk(sources + users(self._fed), lambda op: users(op.outputs))
 
     def _term(self, place: Any) -> _Term:
         while True:

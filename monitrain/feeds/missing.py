@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.feeds.functions import PLACEHOLDERS
 from monitrain.feeds.needs import Unfed, hidden_in
 from monitrain.feeds.problems import MAX_SHOWN, MissingFeedError, Problem, capped, origin, spoken
 from monitrain.feeds.requests import CALLER
+from monitrain.graph import Fetch, Signature, describe, upstream
 
 _MUST_FEED = re.compile(r"You must feed a value for placeholder tensor '(.+?)'")
 _PATH_WIDTH = 50
@@ -21,7 +21,7 @@ class Asker(NamedTuple):
 
     owner: str
     leaves: Sequence[Any]
-    fetches: Sequence[graphs.Fetch]
+    fetches: Sequence[Fetch]
 
 
 def missing_problem(
@@ -32,10 +32,10 @@ def missing_problem(
     can_skip_hooks: bool,
     notes: Sequence[str] = (),
 ) -> Problem:
-    walks = [graphs.upstream(asker.fetches, feeds) for asker in askers]
+    walks = [upstream(asker.fetches, feeds) for asker in askers]
     if not any(unfed[0].op in walk for walk in walks):
         inputs = [tensor for tensor in feeds if tensor.op.type in PLACEHOLDERS]
-        walks = [graphs.upstream(asker.fetches, inputs) for asker in askers]
+        walks = [upstream(asker.fetches, inputs) for asker in askers]
         notes = ["A fed tensor cuts this path, but the graph optimiser went round it.", *notes]
 
     shown = unfed[:MAX_SHOWN]
@@ -58,7 +58,7 @@ def missing_problem(
     return Problem(MissingFeedError, f"{count} no value.", lines, names, op=unfed[0].op)
 
 
-def blamed(error: Exception, graph: tf.Graph, signature: graphs.Signature) -> Unfed | None:
+def blamed(error: Exception, graph: tf.Graph, signature: Signature) -> Unfed | None:
     """The placeholder that TensorFlow's own "You must feed" error is about."""
     match = isinstance(error, tf.errors.InvalidArgumentError) and _MUST_FEED.search(error.message)
     if not match or isinstance(error, MissingFeedError):
@@ -73,7 +73,7 @@ def blamed(error: Exception, graph: tf.Graph, signature: graphs.Signature) -> Un
     # Inlining puts a prefix on the names inside a function.
     hidden = (item for call in signature.ops for item in hidden_in(call))
     inner = next((item for item in hidden if f"/{name}".endswith(f"/{item.name}")), None)
-    if inner is None and op in graphs.upstream(signature.fetches):
+    if inner is None and op in upstream(signature.fetches):
         return Unfed(name, op)
     return inner
 
@@ -87,9 +87,9 @@ def _table(unfed: Sequence[Unfed]) -> list[str]:
 def _row(item: Unfed) -> tuple[str, str, str]:
     if item.node is None:
         tensor = item.op.outputs[0]
-        return item.name, graphs.describe(tensor.dtype, tensor.shape), origin(item.op)
+        return item.name, describe(tensor.dtype, tensor.shape), origin(item.op)
     attr = item.node.attr
-    spec = graphs.describe(tf.as_dtype(attr["dtype"].type), attr["shape"].shape)
+    spec = describe(tf.as_dtype(attr["dtype"].type), attr["shape"].shape)
     return item.name, spec, f"inside {item.op.name}, {origin(item.op)}".rstrip(", ")
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.graph import is_stateful
 from monitrain.feeds.conditions import Conditions
 from monitrain.feeds.functions import BRANCHES, CALLS, LOOPS, PLACEHOLDERS, Function, Inner
+from monitrain.graph import Signature, called_functions, inner_nodes, op_of, upstream, walk
 
 _SELECTS = frozenset({"Select", "SelectV2"})
 _MERGES = frozenset({"Merge", "RefMerge"})
@@ -36,7 +36,7 @@ class Needs(NamedTuple):
     doubtful: list[Unfed]
 
 
-def unmet_needs(signature: graphs.Signature) -> Needs:
+def unmet_needs(signature: Signature) -> Needs:
     ops = signature.ops
     if not any(op.type in PLACEHOLDERS or (op.type in CALLS and hidden_in(op)) for op in ops):
         return Needs([], [])
@@ -48,25 +48,25 @@ def unmet_needs(signature: graphs.Signature) -> Needs:
 
 def hidden_in(op: tf.Operation) -> list[Unfed]:
     """The placeholders inside the functions that `op` calls. Nothing can feed them."""
-    nodes = graphs.inner_nodes(op)
+    nodes = inner_nodes(op)
     return [Unfed(f"{node.name}:0", op, node) for node in nodes if node.op in PLACEHOLDERS]
 
 
 class _Search:
     """A walk over tensors, ops and the insides of functions, by certain edges or by all."""
 
-    def __init__(self, signature: graphs.Signature, *, certain: bool) -> None:
+    def __init__(self, signature: Signature, *, certain: bool) -> None:
         self._fetches = signature.fetches
         self._certain = certain
         self._fed = set(signature.feeds)
-        self._fetched = set(map(graphs.op_of, signature.fetches))
+        self._fetched = set(map(op_of, signature.fetches))
         self._conditions = Conditions(signature)
         self._function = functools.cache(Function)
         self._callees: dict[tf.Operation, list[Function]] = {}
 
     def unfed(self) -> list[Unfed]:
         found = {}
-        for place in graphs.walk(self._unfed(self._fetches), self._edges):
+        for place in walk(self._unfed(self._fetches), self._edges):
             if isinstance(place, Inner):
                 if place.node is not None and place.node.op in PLACEHOLDERS:
                     found[place.name] = Unfed(f"{place.name}:0", place.call, place.node)
@@ -155,7 +155,7 @@ class _Search:
             if op.type in LOOPS:
                 names = [op.get_attr("body").name, op.get_attr("cond").name]
             else:
-                names = graphs.called_functions(op.node_def)
+                names = called_functions(op.node_def)
             self._callees[op] = [self._function(op.graph, name) for name in names]
         return self._callees[op]
 
@@ -178,7 +178,7 @@ class _Search:
     @functools.cached_property
     def _behind_feeds(self) -> Collection[tf.Operation]:
         """The optimisers drop a control edge that another path implies, even one cut by a feed."""
-        return graphs.upstream(t.op for t in self._fed if t.op.inputs or t.op.control_inputs)
+        return upstream(t.op for t in self._fed if t.op.inputs or t.op.control_inputs)
 
 
 def _may_fold(op: tf.Operation) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.feeds import Build, expand_fetch, expand_key
 from monitrain.feeds.missing import Asker
 from monitrain.feeds.problems import (
@@ -20,11 +19,12 @@ from monitrain.feeds.problems import (
 )
 from monitrain.feeds.requests import Outline, Request, Unsplit
 from monitrain.feeds.values import Slot
+from monitrain.graph import Fetch, Signature, is_write
 
 # What `Graph.as_graph_element` raises; AttributeError is for an eager tensor.
 NOT_IN_GRAPH = (TypeError, ValueError, KeyError, AttributeError)
 
-Intern = Callable[[Sequence[tf.Tensor], Sequence[graphs.Fetch]], graphs.Signature]
+Intern = Callable[[Sequence[tf.Tensor], Sequence[Fetch]], Signature]
 
 
 class Claim(NamedTuple):
@@ -51,7 +51,7 @@ class Plan:
         self.askers: list[Asker] = []
         self.claims: list[Claim] = []
         self.intended: list[tf.Tensor] = []  # Behind a bad key or value, so not also "missing".
-        self._expanded: list[tuple[list[graphs.Fetch], Build | None]] = []
+        self._expanded: list[tuple[list[Fetch], Build | None]] = []
 
         defaults: list[Claim] = []
         leaf_start = start = 0
@@ -89,7 +89,7 @@ class Plan:
             if not isinstance(variable, tf.Variable) or tensor.op.type != "ReadVariableOp":
                 continue
             users = (op for op in tensor.op.inputs[0].consumers() if op in self.signature.ops)
-            if any(not graphs.is_write(op.type) for op in users):
+            if any(not is_write(op.type) for op in users):
                 summary = f"{claim.owner} feeds the variable {variable.name}, to no effect."
                 lines = [
                     "Each use of a resource variable reads it afresh, so the feed is ignored.",

@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.errors import FeedError
+from monitrain.graph import describe, source_line
 
 MAX_SHOWN = 10
 
@@ -107,11 +107,11 @@ def spoken(words: Iterable[str]) -> str:
 
 
 def origin(op: tf.Operation) -> str:
-    line = graphs.source_line(op)
+    line = source_line(op)
     return f"defined at {line}" if line else ""
 
 
 def introduce(tensor: tf.Tensor) -> str:
     """`x:0  float32[?, 784]  defined at model.py:14`."""
-    spec = graphs.describe(tensor.dtype, tensor.shape)
+    spec = describe(tensor.dtype, tensor.shape)
     return f"{tensor.name}  {spec}  {origin(tensor.op)}".rstrip()

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain.hooks.core.member import PROTOCOL, Driven, at_step, unadapted
-from monitrain.hooks.core.stock import LoneHookAdapter
-from monitrain.hooks.core.view import RunView
+from monitrain.runtime.member import PROTOCOL, Driven, at_step, unadapted
+from monitrain.runtime.stock import LoneHookAdapter
+from monitrain.runtime.view import RunView
 from monitrain.schedule import Schedule
 
 

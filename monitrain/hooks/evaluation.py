@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import graphs
+from monitrain.compiler.runner import Runner
 from monitrain.data import Source, kept, open_source
-from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
+from monitrain.graph import upstream
 from monitrain.hooks.base import Hook
-from monitrain.hooks.core.evaluator import Evaluator, Feeds, batches_of, require_an_end
-from monitrain.hooks.core.member import at_step
-from monitrain.hooks.core.view import RunView
 from monitrain.measures import measures
+from monitrain.runtime.evaluator import Evaluator, Feeds, batches_of, require_an_end
+from monitrain.runtime.member import at_step
+from monitrain.runtime.view import RunView
 from monitrain.schedule import NEVER
 
 
@@ -244,7 +244,7 @@ def required_inputs(
     """The inputs that `fetches` need and that nothing but the data can provide."""
     parts = {name: checker.resolve(key) for name, key in inputs.items()}
     given = {tensor for key in fed for tensor in checker.resolve(key)}
-    ops = graphs.upstream(fetches, given)
+    ops = upstream(fetches, given)
     return [
         name
         for name, tensors in parts.items()

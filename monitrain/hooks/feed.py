@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from monitrain.hooks.base import Hook
-from monitrain.hooks.core.member import Defaults
+from monitrain.runtime.member import Defaults
 
 
 class FeedHook(Hook):

@@ -13,9 +13,9 @@ from monitrain._tf.graph import editing
 from monitrain.checkpoints import Checkpoint, Checkpointer, list_checkpoints
 from monitrain.errors import CheckpointError, DivergedError, UsageError
 from monitrain.hooks.base import Hook
-from monitrain.hooks.core.step import find_global_step
-from monitrain.hooks.core.view import RunView
 from monitrain.hooks.evaluation import EvalHook
+from monitrain.runtime.step import find_global_step
+from monitrain.runtime.view import RunView
 from monitrain.schedule import NEVER
 
 logger = logging.getLogger("monitrain")

@@ -6,7 +6,7 @@ from tensorflow.compat import v1
 
 from monitrain.errors import UsageError
 from monitrain.hooks.base import Hook
-from monitrain.hooks.core.step import find_global_step
+from monitrain.runtime.step import find_global_step
 from monitrain.schedule import NEVER
 
 

@@ -11,7 +11,7 @@ from tensorflow.compat import v1
 from monitrain._tf.hooks import cached_writers, reopen_on_use
 from monitrain.errors import CheckpointError
 from monitrain.hooks.base import Hook
-from monitrain.hooks.core.view import RunView
+from monitrain.runtime.view import RunView
 from monitrain.schedule import NEVER
 
 _LARGEST_CONSTANT_SHOWN = 1024  # Bytes. The graph view needs a constant's shape, not its value.

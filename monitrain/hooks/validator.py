@@ -7,9 +7,9 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain.feeds import FeedChecker, Request
-from monitrain.hooks.core.group import labels
-from monitrain.hooks.core.step import add_step_reads
-from monitrain.hooks.core.stock import StockAdapter
+from monitrain.runtime.group import labels
+from monitrain.runtime.step import add_step_reads
+from monitrain.runtime.stock import StockAdapter
 
 
 class FeedValidatorHook(StockAdapter):

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from monitrain._tf.model import keras_owner, make_untrainable
 from monitrain.errors import UsageError
-from monitrain.graphs import op_of, upstream, writers
+from monitrain.graph import op_of, upstream, writers
 from monitrain.model.model import Model
 from monitrain.model.validation import flatten
 

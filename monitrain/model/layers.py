@@ -21,7 +21,7 @@ from monitrain._tf.model import (
     take_keras_2_weights,
 )
 from monitrain.errors import UsageError
-from monitrain.graphs import writers
+from monitrain.graph import writers
 from monitrain.model.ordering import program_order
 
 _LOSSES = tf.compat.v1.GraphKeys.REGULARIZATION_LOSSES

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from monitrain._tf.model import add_control_inputs, as_in_tf_function
-from monitrain.graphs import inner_nodes, is_write
+from monitrain.graph import inner_nodes, is_write
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain.errors import UsageError
-from monitrain.graphs import describe
+from monitrain.graph import describe
 
 _COMPOSITE = (tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices)
 _EXAMPLES = {

@@ -13,9 +13,9 @@ from monitrain import checkpoints
 from monitrain._tf.graph import editing
 from monitrain.cluster.live import LiveState
 from monitrain.errors import RecoveryError
-from monitrain.hooks.core.stock import PREEMPTIONS
-from monitrain.hooks.core.view import RunView
 from monitrain.hooks.saver import CheckpointSaverHook, main_saver
+from monitrain.runtime.stock import PREEMPTIONS
+from monitrain.runtime.view import RunView
 
 logger = logging.getLogger("monitrain")
 

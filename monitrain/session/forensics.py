@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.errors import FeedError
+from monitrain.graph import changes_state, inner_nodes, walk
 
 _NODE_NAMES = re.compile(r"\[\[(?:\{\{node )?([^]}]+)")
 
@@ -21,7 +21,7 @@ def failed_op(error: BaseException, ops: Collection[tf.Operation]) -> tf.Operati
     for name in _NODE_NAMES.findall(error.message):
         # Inlining a function prefixes its nodes' names; running it as a function does not.
         found = [op for op in ops if f"{name}/".startswith(f"{op.name}/")] or [
-            op for op in ops if any(node.name == name for node in graphs.inner_nodes(op))
+            op for op in ops if any(node.name == name for node in inner_nodes(op))
         ]
         if len(found) == 1:
             return found[0]
@@ -31,14 +31,14 @@ def failed_op(error: BaseException, ops: Collection[tf.Operation]) -> tf.Operati
 def may_have_torn(error: BaseException, ops: Collection[tf.Operation]) -> bool:
     """Whether some of the run's updates could have been applied, and others not."""
     failed = failed_op(error, ops)
-    updates = set(filter(graphs.changes_state, ops))
+    updates = set(filter(changes_state, ops))
     if failed is None:
         return bool(updates) and not isinstance(error, FeedError)
     waiting = collections.defaultdict(list)
     for op in ops:
         for needed in (*(tensor.op for tensor in op.inputs), *op.control_inputs):
             waiting[needed].append(op)
-    never_ran = graphs.walk(waiting[failed], waiting.__getitem__)
+    never_ran = walk(waiting[failed], waiting.__getitem__)
     # Running totals of metrics and the like are not the model.
     local = {variable.op for variable in failed.graph.get_collection("local_variables")}
     return any(op.inputs[0].op not in local for op in updates - never_ran.keys())

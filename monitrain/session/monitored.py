@@ -14,13 +14,13 @@ from monitrain._tf.graph import reopen
 from monitrain._tf.hooks import cached_writers
 from monitrain.diagnostics.numerics import NumericsWatch
 from monitrain.feeds import CALLER, FeedChecker, Prepared, Request
-from monitrain.hooks.core.executor import Executor
-from monitrain.hooks.core.group import HookGroup, Turn
-from monitrain.hooks.core.step import add_step_reads
-from monitrain.hooks.core.stock import PREEMPTIONS
-from monitrain.hooks.core.view import RunView
 from monitrain.hooks.saver import CheckpointSaverHook
 from monitrain.hooks.summaries import close_writer
+from monitrain.runtime.executor import Executor
+from monitrain.runtime.group import HookGroup, Turn
+from monitrain.runtime.step import add_step_reads
+from monitrain.runtime.stock import PREEMPTIONS
+from monitrain.runtime.view import RunView
 from monitrain.session.creator import Creator
 from monitrain.session.forensics import failed_op, may_have_torn
 from monitrain.session.signals import SignalGuard, on_main_thread

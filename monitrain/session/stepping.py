@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.data import input_ops
 from monitrain.errors import UsageError
 from monitrain.feeds import Prepared
-from monitrain.hooks.core.step import GlobalStep
-from monitrain.hooks.core.view import RunView
+from monitrain.graph import Signature, is_write
+from monitrain.runtime.step import GlobalStep
+from monitrain.runtime.view import RunView
 
 logger = logging.getLogger("monitrain")
 
@@ -26,7 +26,7 @@ class StepAudit:
     def __init__(self, step: GlobalStep, run: RunView) -> None:
         self._step, self._run = step, run
         self._stops_by_step = bool(run.find(tf.compat.v1.train.StopAtStepHook))
-        self._training: dict[graphs.Signature, None] = {}
+        self._training: dict[Signature, None] = {}
         self._idle = (run.step, 0)
         self._handles: set[Any] = set()  # Of the feedable iterators that training has read.
         self._handle_slots = functools.lru_cache(maxsize=_REMEMBERED)(self._study)
@@ -45,17 +45,17 @@ class StepAudit:
         handles = {prepared.values[slot].item() for slot in _iterator_handles(prepared.signature)}
         return not readers or (op in readers and handles <= self._handles)
 
-    def stood_still(self, signature: graphs.Signature) -> None:
+    def stood_still(self, signature: Signature) -> None:
         if signature in self._training:
             step, count = self._idle
             self._idle = (self._run.step, count + 1 if step == self._run.step else 1)
             if self._idle[1] == _PATIENCE:
                 logger.warning("%d updates left the global step at %d. %s", _PATIENCE, step, _FIX)
 
-    def _study(self, signature: graphs.Signature) -> list[int]:
+    def _study(self, signature: Signature) -> list[int]:
         """Audit a kind of run. If it trains, return where it is fed iterators' handles."""
         step, ops = self._step, signature.ops
-        optimises = any("Apply" in op.type and graphs.is_write(op.type) for op in ops)
+        optimises = any("Apply" in op.type and is_write(op.type) for op in ops)
         if step.variable is None or not (optimises or step.moved_by(ops)):
             return []
         complaint = step.double_counting(step.increments(ops))
@@ -71,7 +71,7 @@ class StepAudit:
         return _iterator_handles(signature)
 
 
-def _iterator_handles(signature: graphs.Signature) -> list[int]:
+def _iterator_handles(signature: Signature) -> list[int]:
     users = (op for op in signature.ops if op.type.startswith("IteratorFromStringHandle"))
     handles = {op.inputs[0] for op in users}
     return [slot for slot, feed in enumerate(signature.feeds) if feed in handles]

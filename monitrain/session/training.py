@@ -7,9 +7,9 @@ from typing import Any
 from tensorflow.compat import v1
 
 from monitrain.hooks import CheckpointSaverHook
-from monitrain.hooks.core.view import RunView
 from monitrain.hooks.summaries import BoardHook, SummarySaverHook
 from monitrain.hooks.validator import rules_of
+from monitrain.runtime.view import RunView
 from monitrain.session.creator import Creator
 from monitrain.session.monitored import Session
 from monitrain.session.savers import restorer, saver_for

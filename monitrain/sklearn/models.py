@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import graphs
 from monitrain.builtin.models import mlp_body, placeholders
 from monitrain.data.columns import label_key
 from monitrain.errors import UsageError
+from monitrain.graph import describe, upstream
 from monitrain.model import Model
 from monitrain.model.building import build_model
 from monitrain.model.keras import KerasBuild
@@ -163,7 +163,7 @@ def _as_table(output: tf.Tensor, name: str, widths: set[int]) -> tf.Tensor:
         if table.shape.is_compatible_with([None, width]):
             return tf.ensure_shape(table, [None, width])
     raise UsageError(
-        f"The model's output {name!r} is {graphs.describe(output.dtype, output.shape)}, but y "
+        f"The model's output {name!r} is {describe(output.dtype, output.shape)}, but y "
         f"needs {max(widths)} values for each example. Size it by the parameter num_classes in a "
         "classifier, or num_outputs in a regressor, which the estimator fills in."
     )
@@ -171,7 +171,7 @@ def _as_table(output: tf.Tensor, name: str, widths: set[int]) -> tf.Tensor:
 
 def _with_output(model: Model, output: tf.Tensor) -> Model:
     """Refuse before training what could not be kept after it."""
-    ops = graphs.upstream([output], [model.inputs["x"]])
+    ops = upstream([output], [model.inputs["x"]])
     if ops.keys().isdisjoint(model.inputs["x"].consumers()):
         raise UsageError(f"The model's output does not depend on {model.inputs['x'].name}.")
     for op in ops:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain.engine.runner import Runner
+from monitrain.compiler.runner import Runner
 from monitrain.feeds import FeedChecker, Request
 from monitrain.hooks import Hook
 from monitrain.hooks.evaluation import eval_feeds

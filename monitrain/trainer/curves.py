@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from tensorflow.compat import v1
 
-from monitrain.engine.runner import Runner
+from monitrain.compiler.runner import Runner
 from monitrain.hooks import Hook
-from monitrain.hooks.core.metric_set import MetricSet
 from monitrain.hooks.evaluation import required_inputs
 from monitrain.hooks.summaries import open_writer
 from monitrain.measures import measures
+from monitrain.runtime.metric_set import MetricSet
 from monitrain.schedule import NEVER
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply

@@ -9,7 +9,7 @@ import tensorflow as tf
 from monitrain._tf.graph import function_def
 from monitrain._tf.model import tensor_info
 from monitrain.errors import UsageError
-from monitrain.graphs import called_functions, inner_nodes, op_of, source_line, upstream
+from monitrain.graph import called_functions, inner_nodes, op_of, source_line, upstream
 from monitrain.model import Model
 
 v1 = tf.compat.v1

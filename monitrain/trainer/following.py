@@ -14,9 +14,9 @@ from monitrain import checkpoints, files
 from monitrain.config import Config
 from monitrain.data import kept
 from monitrain.errors import CheckpointError
-from monitrain.hooks.core.view import RunView
 from monitrain.hooks.summaries import mark_start, open_writer, write_scalars
 from monitrain.result import Result
+from monitrain.runtime.view import RunView
 from monitrain.trainer import record
 
 if TYPE_CHECKING:

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
-from monitrain.engine.fused import CannotFuse, FusedLoop
-from monitrain.engine.plan import Plan
-from monitrain.engine.runner import Runner
+from monitrain.compiler.fused import CannotFuse, FusedLoop
+from monitrain.compiler.plan import Plan
+from monitrain.compiler.runner import Runner
 from monitrain.errors import FeedError
 from monitrain.feeds import Prepared, Request
-from monitrain.hooks.core.member import Member, at_step
+from monitrain.graph import Signature
+from monitrain.runtime.member import Member, at_step
 from monitrain.trainer.planning import hooks_part
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
@@ -131,7 +131,7 @@ class Fusion:
         found = dict(zip(apart.fetches, values, strict=True))
         return [found.get(fetch) for fetch in signature.fetches]
 
-    def _usual_shapes(self, signature: graphs.Signature) -> list[Any] | None:
+    def _usual_shapes(self, signature: Signature) -> list[Any] | None:
         same_feeds = self._shapes.keys() == set(signature.feeds)
         return [self._shapes[feed] for feed in signature.feeds] if same_feeds else None
 

@@ -9,16 +9,17 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints, graphs
+from monitrain import checkpoints
 from monitrain._tf.graph import editing
+from monitrain.compiler.runner import Runner
 from monitrain.config import Config
 from monitrain.data import GraphInput, open_source
-from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
-from monitrain.hooks.core.evaluator import Evaluator, Feeds, Pass, batches_of
-from monitrain.hooks.core.member import Member
+from monitrain.graph import upstream
 from monitrain.hooks.evaluation import eval_feeds, required_inputs
 from monitrain.measures import measures
+from monitrain.runtime.evaluator import Evaluator, Feeds, Pass, batches_of
+from monitrain.runtime.member import Member
 from monitrain.trainer.program import Program
 from monitrain.trainer.scaffolding import Scaffold
 
@@ -169,7 +170,7 @@ def _loaders(program: Program, hooks: Sequence[Any]) -> list[Member]:
     wanted = program.checker.flatten([measures(model.loss, model.metrics), dict(model.outputs)])
     kinds = (v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.METRIC_VARIABLES)
     known = {variable.op for kind in kinds for variable in graph.get_collection(kind)}
-    read = (op for op in graphs.upstream(wanted) if op.type in ("VarHandleOp", "VariableV2"))
+    read = (op for op in upstream(wanted) if op.type in ("VarHandleOp", "VariableV2"))
     members = [Member(hook, "") for hook in hooks] if set(read) - known else []
     return [member for member in members if member.is_users("after_create_session")]
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from monitrain.compiler.fused import FusedLoop
 from monitrain.config import Config
 from monitrain.diagnostics.numerics import diverged_error
-from monitrain.engine.fused import FusedLoop
 from monitrain.errors import FeedError
 from monitrain.feeds import Prepared, Request
 from monitrain.hooks import CheckpointSaverHook
-from monitrain.hooks.core.group import Turn
-from monitrain.hooks.core.member import Member
-from monitrain.hooks.core.view import RunView
+from monitrain.runtime.group import Turn
+from monitrain.runtime.member import Member
+from monitrain.runtime.view import RunView
 from monitrain.session.creator import Creator
 from monitrain.session.forensics import may_have_torn
 from monitrain.session.monitored import Session

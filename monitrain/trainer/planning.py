@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
-from monitrain.engine import costs
-from monitrain.engine.plan import Plan, choose_plan
+from monitrain.compiler import costs
+from monitrain.compiler.plan import Plan, choose_plan
 from monitrain.feeds import Prepared
+from monitrain.graph import Signature, changes_state
 from monitrain.hooks import Hook
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply
@@ -41,10 +41,10 @@ def shapes_of(prepared: Prepared) -> Shapes:
     return dict(zip(prepared.signature.feeds, map(np.shape, prepared.values), strict=True))
 
 
-def hooks_part(step: graphs.Signature, watched: graphs.Signature) -> graphs.Signature | None:
+def hooks_part(step: Signature, watched: Signature) -> Signature | None:
     """What hooks added to `step`, as a run of its own. None if it needs one of the updates."""
-    apart = graphs.Signature(watched.feeds, tuple(set(watched.fetches) - set(step.fetches)))
-    return None if any(op in step.ops and graphs.changes_state(op) for op in apart.ops) else apart
+    apart = Signature(watched.feeds, tuple(set(watched.fetches) - set(step.fetches)))
+    return None if any(op in step.ops and changes_state(op) for op in apart.ops) else apart
 
 
 def asks_little(step: Prepared, watched: Prepared) -> bool:

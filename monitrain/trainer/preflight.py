@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from monitrain.compiler.plan import Plan
 from monitrain.config import Config
-from monitrain.engine.plan import Plan
 from monitrain.errors import FeedError, MonitrainError, UsageError
 from monitrain.feeds import FeedChecker, MissingFeedError, Request
 from monitrain.feeds.problems import StepRefused, refusal
 from monitrain.hooks import EvalHook, Hook
-from monitrain.hooks.core.group import HookGroup, Turn
-from monitrain.hooks.core.member import Defaults, Member
 from monitrain.hooks.evaluation import samples
 from monitrain.hooks.watcher import MetricWatcher
+from monitrain.runtime.group import HookGroup, Turn
+from monitrain.runtime.member import Defaults, Member
 from monitrain.trainer.planning import obstacle, plan_for, shapes_of
 from monitrain.trainer.program import Program
 from monitrain.trainer.supply import Supply

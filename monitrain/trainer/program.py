@@ -8,15 +8,15 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import graphs
 from monitrain._tf.graph import editing, is_stateful
+from monitrain.compiler.randomness import key_random_ops
 from monitrain.diagnostics.mistakes import find_mistakes
-from monitrain.engine.randomness import key_random_ops
 from monitrain.feeds import FeedChecker
-from monitrain.hooks.core.step import GlobalStep, find_global_step
-from monitrain.hooks.core.view import RunView
+from monitrain.graph import op_of, upstream
 from monitrain.measures import measures
 from monitrain.model import Model
+from monitrain.runtime.step import GlobalStep, find_global_step
+from monitrain.runtime.view import RunView
 
 _INITIAL_DRAW = -1  # Training counts its draws up from 0, and evaluation down from -2.
 
@@ -62,7 +62,7 @@ class Program:
 
     @functools.cached_property
     def ops(self) -> Collection[tf.Operation]:
-        return graphs.upstream(self.checker.flatten(self.runs), self.feeds)
+        return upstream(self.checker.flatten(self.runs), self.feeds)
 
     def draw(self, number: int) -> dict[tf.Tensor, np.ndarray]:
         """The feed that gives random ops their `number`th values."""
@@ -92,7 +92,7 @@ class Program:
         """In a graph that the user built with no seed, keying these lets ours cover the weights."""
         if self.graph.seed is not None:
             return []
-        ops = graphs.upstream(variable.initializer for variable in v1.global_variables())
+        ops = upstream(variable.initializer for variable in v1.global_variables())
         draws = (op for op in ops if is_stateful(op) and "seed2" in op.node_def.attr)
         unseeded = [op for op in draws if not (op.get_attr("seed") or op.get_attr("seed2"))]
         # An earlier Trainer may have keyed them already; then they lead to the key.
@@ -103,9 +103,9 @@ class Program:
         runs = [list(self.checker.flatten(run)) for run in self.model.runs]
         if len(runs) == 1:
             return [runs[0] + updates]
-        computed = [graphs.upstream(run, self.feeds).keys() for run in runs]
+        computed = [upstream(run, self.feeds).keys() for run in runs]
         for update in updates:
-            shared = [len(ops & graphs.upstream([update], self.feeds).keys()) for ops in computed]
+            shared = [len(ops & upstream([update], self.feeds).keys()) for ops in computed]
             for run, count in zip(runs, shared, strict=True):
                 run += [update] if count == max(shared) else []
         return runs
@@ -115,12 +115,12 @@ class Program:
         if (variable := find_global_step(self.graph)) is None:
             variable = v1.train.create_global_step()
         step = GlobalStep(self.graph)
-        each_run = [graphs.upstream(self.checker.flatten(run), self.feeds) for run in runs]
+        each_run = [upstream(self.checker.flatten(run), self.feeds) for run in runs]
         moves = [op for ops in each_run for op in step.moved_by(ops)]
         adds = [op for ops in each_run for op in step.increments(ops)]
         self.errors += filter(None, [step.double_counting(adds)])
         self.unit_steps = not moves or (moves == adds and _adds_one(adds[0]))
-        last = list(map(graphs.op_of, self.checker.flatten(runs[-1])))
+        last = list(map(op_of, self.checker.flatten(runs[-1])))
         beside = self.graph.colocate_with(variable.op)  # On a cluster, each hop costs a round trip.
         with tf.name_scope("monitrain_step"), tf.control_dependencies(last), beside:
             counted = [] if moves else [variable.assign_add(1, read_value=False)]

@@ -9,8 +9,8 @@ from monitrain.cluster.gradients import Gradients, of_step, tapping
 from monitrain.cluster.towers import replicate
 from monitrain.config import Config
 from monitrain.errors import UsageError
-from monitrain.hooks.core.view import RunView
 from monitrain.model.building import Built
+from monitrain.runtime.view import RunView
 from monitrain.session.creator import Creator
 from monitrain.session.savers import restorer
 from monitrain.trainer.loop import TrainingSession

@@ -22,11 +22,11 @@ from monitrain.data.batches import is_mapping
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
 from monitrain.hooks import EvalHook
-from monitrain.hooks.core.group import HookGroup
 from monitrain.hooks.validator import flatten, rules_of
 from monitrain.model import Model
 from monitrain.model.building import Built, build_model
 from monitrain.result import Result
+from monitrain.runtime.group import HookGroup
 from monitrain.trainer import garbage, preflight, record
 from monitrain.trainer.assembly import step_hooks, writers
 from monitrain.trainer.inference import Inference

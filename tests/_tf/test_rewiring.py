@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from monitrain._tf import rewiring
-from tests.engine.random_places import control_flow, true
+from tests.compiler.random_places import control_flow, true
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.usefixtures("graph")

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from monitrain.compiler.randomness import key_random_ops
 from monitrain.diagnostics.numerics import NumericsWatch, diverged_error
-from monitrain.engine.randomness import key_random_ops
 from monitrain.errors import DivergedError
-from monitrain.graphs import Signature
-from tests.engine.random_places import control_flow, true
+from monitrain.graph import Signature
+from tests.compiler.random_places import control_flow, true
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.usefixtures("graph")

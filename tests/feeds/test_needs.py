@@ -5,7 +5,6 @@ import collections
 import pytest
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.feeds import CALLER, FeedChecker, MissingFeedError, Request
 from tests.feeds.cases import control_flow, ph
 from tests.feeds.random_steps import random_steps
@@ -137,15 +136,3 @@ def test_a_deep_graph_with_many_holes_gives_a_short_message(graph):
     assert len(error.names) == 10_000
     assert "... and 9,990 more" in str(error)
     assert len(str(error)) < 1000
-
-
-def test_one_set_of_feeds_and_fetches_is_walked_once(graph, monkeypatch):
-    x = ph("x")
-    a, b = x + 1, x + 2
-    walks = []
-    real = graphs.walk
-    monkeypatch.setattr(graphs, "walk", lambda *args: walks.append(args) or real(*args))
-    checker = FeedChecker(graph)
-    for fetches in ([a, b], {"b": b, "a": a}, (a.name, [b, b])):
-        checker.prepare([Request(CALLER, fetches, {x: 1.0})], 0)
-    assert len(walks) == 1

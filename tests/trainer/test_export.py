@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_keras.src.legacy_tf_layers.normalization import batch_normalization
 
 import monitrain as mt
-from monitrain.engine.randomness import key_random_ops
+from monitrain.compiler.randomness import key_random_ops
 from monitrain.trainer.export import export_model
 
 v1 = tf.compat.v1

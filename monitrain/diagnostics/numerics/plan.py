@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.graph import editing
 from monitrain.diagnostics.numerics.replay import read_variable
 from monitrain.diagnostics.numerics.report import forward_name, is_inexact
+from monitrain.graph import Signature, inner_nodes, walk
 
 _VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _READERS = (
@@ -46,7 +46,7 @@ class Plan:
     hidden_reader: tf.Operation | None
 
 
-def make_plan(signature: graphs.Signature, loss: tf.Tensor | None) -> Plan:
+def make_plan(signature: Signature, loss: tf.Tensor | None) -> Plan:
     ops, fed = signature.ops, set(signature.feeds)
     nested = _inside_v1_control_flow(ops)
 
@@ -65,7 +65,7 @@ def make_plan(signature: graphs.Signature, loss: tf.Tensor | None) -> Plan:
         return [] if can_fetch(op) else [user for user in users if user in ops]
 
     reads = {op: _read(op) for op in ops if op.type in _VARIABLES}
-    inner = {op: list(graphs.inner_nodes(op)) for op in ops if "Iterator" not in op.type}
+    inner = {op: list(inner_nodes(op)) for op in ops if "Iterator" not in op.type}
     calls = [op for op, nodes in inner.items() if any(n.op.startswith(_READERS) for n in nodes)]
     readers = [op for op in ops if op.type.startswith(_READERS)]
     hidden = (op for op in calls if any(tensor.op in reads for tensor in op.inputs))
@@ -73,7 +73,7 @@ def make_plan(signature: graphs.Signature, loss: tf.Tensor | None) -> Plan:
     return Plan(
         reads=reads,
         losses=_losses(signature, loss),
-        batch=outputs(graphs.walk(readers + calls, onward)),
+        batch=outputs(walk(readers + calls, onward)),
         draws=outputs(random + [op for op in ops if op.type.startswith(_LOOKUPS)]),
         hidden_draws=not all(map(can_fetch, random))
         or any(_is_random(node) for nodes in inner.values() for node in nodes),
@@ -111,7 +111,7 @@ def _inside_v1_control_flow(ops: Collection[tf.Operation]) -> set[tf.Operation]:
     return {op for op, depth in depths.items() if depth}
 
 
-def _losses(signature: graphs.Signature, loss: tf.Tensor | None) -> list[tf.Tensor]:
+def _losses(signature: Signature, loss: tf.Tensor | None) -> list[tf.Tensor]:
     """`loss` and the scalars that the run differentiates. A mere metric may well be 0/0."""
     differentiated = {forward_name(op.name) for op in signature.ops}
 
@@ -123,6 +123,5 @@ def _losses(signature: graphs.Signature, loss: tf.Tensor | None) -> list[tf.Tens
         tensor
         for tensor in tensors
         if is_inexact(tensor.dtype)
-        if tensor is loss
-        or any(op.name in differentiated for op in graphs.walk([tensor.op], terms))
+        if tensor is loss or any(op.name in differentiated for op in walk([tensor.op], terms))
     ]

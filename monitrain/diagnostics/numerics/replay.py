@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf import rewiring
 from monitrain.diagnostics.numerics.blame import Cause, Ledger
 from monitrain.diagnostics.numerics.report import is_finite, is_inexact, locate
+from monitrain.graph import Fetch, is_write, upstream
 
 v1 = tf.compat.v1
 
@@ -36,7 +36,7 @@ class Replay:
 
     def __init__(
         self,
-        targets: Sequence[graphs.Fetch],
+        targets: Sequence[Fetch],
         inputs: Mapping[tf.Tensor, np.ndarray],
         draws: Mapping[tf.Tensor, np.ndarray],
         variables: Mapping[tf.Operation, np.ndarray],
@@ -48,7 +48,7 @@ class Replay:
         self._bodies: dict[str, Any] = {}
         self._constants: list[tuple[tf.Tensor, np.ndarray]] = []
         self._ledger: Ledger  # A new one for each attempt.
-        needed = graphs.upstream(targets, inputs)
+        needed = upstream(targets, inputs)
         self._graph = tf.Graph()
         definition = self._probed_definition(needed)
         with self._graph.as_default():
@@ -68,7 +68,7 @@ class Replay:
                 [c for op in needed if (c := self._copy(op)) not in fed]
             )
 
-    def find_cause(self, results: Sequence[graphs.Fetch], attempts: int) -> Cause | None:
+    def find_cause(self, results: Sequence[Fetch], attempts: int) -> Cause | None:
         """Why `results`, which are targets or variables' ops, are not finite, if they are not."""
         config = v1.ConfigProto(allow_soft_placement=True)
         config.graph_options.rewrite_options.disable_meta_optimizer = True
@@ -86,9 +86,7 @@ class Replay:
         function = None if op.graph is self._graph else op.graph.name
         return f"{op.name} ({op.type}){locate(self._original, function, op.name)}"
 
-    def _attempt(
-        self, session: tf.compat.v1.Session, watched: Sequence[graphs.Fetch]
-    ) -> Cause | None:
+    def _attempt(self, session: tf.compat.v1.Session, watched: Sequence[Fetch]) -> Cause | None:
         self._ledger = Ledger(functools.partial(_origins, self._callers, self._bodies))
         held = [(op.outputs[0], value) for op, value in self._variables.items()]
         for tensor, value in [*self._constants, *held, *self._inputs.items()]:
@@ -102,7 +100,7 @@ class Replay:
         results = [np.asarray(values[w]) for w in watched]
         return self._ledger.blame(list(zip(tensors, results, strict=True)))
 
-    def _copy(self, element: graphs.Fetch) -> Any:
+    def _copy(self, element: Fetch) -> Any:
         return self._graph.as_graph_element(element.name)
 
     def _probed_definition(self, needed: Collection[tf.Operation]) -> Any:
@@ -205,7 +203,7 @@ def _variable_dtype(op: tf.Operation) -> tf.DType:
 
 def _written(op: tf.Operation) -> list[tf.Tensor]:
     """The handles of, or references to, the floating-point variables that `op` changes."""
-    if not (graphs.is_write(op.type) and is_inexact(_variable_dtype(op))):
+    if not (is_write(op.type) and is_inexact(_variable_dtype(op))):
         return []
     return [t for t in op.inputs if t.dtype == tf.resource or t.dtype != t.dtype.base_dtype]
 

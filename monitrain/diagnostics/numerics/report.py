@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf import rewiring
 from monitrain.errors import DivergedError
+from monitrain.graph import describe, source_line
 
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)gradients(?:_\d+)?/(?=(.+)_grad(?:_\d+)?/)")
 
@@ -65,7 +65,7 @@ def is_finite(value: Any) -> bool:
 def summarise(value: Any) -> str:
     """An array as `float32[2, 3] from -1 to 4, with 2 NaN`."""
     value = np.asarray(value)
-    text = graphs.describe(tf.as_dtype(value.dtype), value.shape)
+    text = describe(tf.as_dtype(value.dtype), value.shape)
     if value.dtype.kind == "c":
         text, value = f"{text} of magnitude", np.abs(value)
     value = value.astype(np.float64)
@@ -109,5 +109,5 @@ def _forward_op(op: tf.Operation) -> tf.Operation | None:
 
 
 def _line(op: tf.Operation) -> str:
-    line = graphs.source_line(op)
+    line = source_line(op)
     return f" at {line}" if line else ""

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain.diagnostics.numerics.blame import Cause
 from monitrain.diagnostics.numerics.plan import Plan, make_plan
 from monitrain.diagnostics.numerics.replay import Replay
 from monitrain.diagnostics.numerics.report import describe_divergence, is_finite, is_inexact
+from monitrain.graph import Fetch, Signature, inner_nodes, is_write
 
 v1 = tf.compat.v1
 
@@ -37,12 +37,12 @@ class NumericsWatch:
         self._session = session
         self._directory = directory
         self._plan = functools.lru_cache(64)(
-            lambda feeds, fetches: make_plan(graphs.Signature(feeds, fetches), loss)
+            lambda feeds, fetches: make_plan(Signature(feeds, fetches), loss)
         )
 
     def run(
         self,
-        signature: graphs.Signature,
+        signature: Signature,
         values: Sequence[np.ndarray],
         step: int,
         options: tf.compat.v1.RunOptions | None = None,
@@ -109,7 +109,7 @@ class NumericsWatch:
         return cause.given and cause.op.type == "Const" and all(harmless)
 
     @staticmethod
-    def _find_cause(replay: Replay, plan: Plan, results: Sequence[graphs.Fetch]) -> Cause | None:
+    def _find_cause(replay: Replay, plan: Plan, results: Sequence[Fetch]) -> Cause | None:
         if plan.hidden_reader:
             raise ValueError(
                 f"{plan.hidden_reader.name} reads its batch inside a function or loop."
@@ -144,13 +144,11 @@ def _has_new_faults(old: np.ndarray, new: np.ndarray) -> bool:
     return bool((np.isfinite(old) & ~np.isfinite(new) | ~np.isnan(old) & np.isnan(new)).any())
 
 
-def _writers(signature: graphs.Signature, variables: Sequence[tf.Operation]) -> list[tf.Operation]:
+def _writers(signature: Signature, variables: Sequence[tf.Operation]) -> list[tf.Operation]:
     """The ops of the run that change variables, if any variable needs explaining."""
 
     def writes(op: tf.Operation) -> bool:
-        return graphs.is_write(op.type) or any(
-            graphs.is_write(n.op) for n in graphs.inner_nodes(op)
-        )
+        return is_write(op.type) or any(is_write(n.op) for n in inner_nodes(op))
 
     return [op for op in signature.ops if variables and writes(op)]
 

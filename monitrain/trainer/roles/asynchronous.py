@@ -13,8 +13,8 @@ from monitrain.cluster.notes import pack, unpack
 from monitrain.cluster.peers import Peers
 from monitrain.cluster.placement import placed
 from monitrain.hooks import CheckpointSaverHook, EvalHook, Hook, StopAtStepHook
-from monitrain.hooks.core.member import at_step
 from monitrain.hooks.watcher import MetricWatcher
+from monitrain.runtime.member import at_step
 from monitrain.trainer.role import Job
 from monitrain.trainer.roles.ledger import Ledger
 from monitrain.trainer.roles.worker import Worker, WorkerCreator, WorkerSession

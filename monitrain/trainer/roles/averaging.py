@@ -6,13 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf.graph import editing
 from monitrain.checkpoints.contents import some
 from monitrain.cluster import gradients
 from monitrain.cluster.collectives import Collectives
 from monitrain.cluster.gradients import Gradients, batch_rows, source, supply
 from monitrain.errors import UsageError
+from monitrain.graph import is_statistic, upstream, writers
 from monitrain.trainer.program import Program
 
 
@@ -54,17 +54,17 @@ def join_steps(program: Program, calls: Sequence[Gradients], across: Collectives
 
 def _statistics(program: Program, calls: Sequence[Gradients]) -> list[Any]:
     """Of the variables that a worker's own batch changes, those that are right to average."""
-    ops = graphs.upstream(program.checker.flatten(program.runs))
+    ops = upstream(program.checker.flatten(program.runs))
     own = [*gradients.input_tensors(program.model), *program.draw(0)]
     local = gradients.downstream(own, ops, stops={tap.op for call in calls for tap in call.taps})
     variables = program.graph.get_collection("variables")
-    drifting = [v for v in variables if any(op in local for op in graphs.writers(v))]
+    drifting = [v for v in variables if any(op in local for op in writers(v))]
     if weights := [v.op.name for v in drifting if v.trainable]:
         raise UsageError(
             f"All-reduce would let the workers' weights drift apart: the update of {some(weights)} "
             "uses the batch or random numbers other than through gradients taken outside any "
             "tf.function, cond or loop. Use parameter servers, or one process."
         )
-    if others := [v.op.name for v in drifting if not graphs.is_statistic(v.op)]:
+    if others := [v.op.name for v in drifting if not is_statistic(v.op)]:
         program.notes.append(f"Each worker has its own {some(others)}; the chief's is saved.")
-    return [v for v in drifting if graphs.is_statistic(v.op)]
+    return [v for v in drifting if is_statistic(v.op)]

@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints, graphs
+from monitrain import checkpoints
 from monitrain._tf.graph import editing
 from monitrain.checkpoints.contents import some
 from monitrain.cluster.collectives import Collectives
 from monitrain.cluster.peers import Peers
 from monitrain.config import Config
 from monitrain.errors import CheckpointError, RecoveryError, UsageError
+from monitrain.graph import Signature
 from monitrain.hooks import CheckpointSaverHook
 from monitrain.model.building import Built
 from monitrain.trainer.program import Program
@@ -93,9 +94,9 @@ class _Session(WorkerSession):
         self._weights = v1.trainable_variables()
         with tf.name_scope("all_reduce"):
             reason = v1.placeholder(tf.int32, [_REASON_BYTES])
-            self._vote = graphs.Signature((reason,), (across.stack(reason),))
+            self._vote = Signature((reason,), (across.stack(reason),))
             sizes = [tf.reduce_sum(tf.abs(tf.cast(v, tf.float64))) for v in self._weights]
-            self._sizes = graphs.Signature((), (across.stack(tf.stack([*sizes, 0])),))
+            self._sizes = Signature((), (across.stack(tf.stack([*sizes, 0])),))
         super().__init__(job, creator)
 
     def train(self) -> None:

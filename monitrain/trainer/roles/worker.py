@@ -13,7 +13,7 @@ from monitrain.cluster.peers import Peers
 from monitrain.config import Config
 from monitrain.errors import UsageError
 from monitrain.hooks import KeepBestHook
-from monitrain.hooks.core.group import Turn
+from monitrain.runtime.group import Turn
 from monitrain.session.creator import Creator
 from monitrain.session.savers import restorer
 from monitrain.trainer.curves import GraphSummariesHook

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain.graphs import Signature, inner_nodes
+from monitrain.graph import Signature, inner_nodes
 
 Shapes = Mapping[tf.Tensor, tuple[int, ...]]
 

@@ -6,7 +6,7 @@ from typing import Any
 from tensorflow.compat import v1
 
 from monitrain.feeds import Request
-from monitrain.hooks.core.view import RunView
+from monitrain.runtime.view import RunView
 from monitrain.schedule import Schedule
 
 PROTOCOL = ("begin", "after_create_session", "before_run", "after_run", "end")

@@ -10,9 +10,9 @@ from tensorflow.compat import v1
 
 from monitrain.errors import FeedError
 from monitrain.feeds import CALLER, FeedChecker, Request
-from monitrain.hooks.core.executor import Executor
-from monitrain.hooks.core.group import HookGroup, Turn
-from monitrain.hooks.core.view import RunView
+from monitrain.runtime.executor import Executor
+from monitrain.runtime.group import HookGroup, Turn
+from monitrain.runtime.view import RunView
 
 PREEMPTIONS = (tf.errors.AbortedError, tf.errors.UnavailableError)
 

@@ -17,7 +17,7 @@ Fetch: TypeAlias = tf.Tensor | tf.Operation
 _LIBRARIES = (
     *(sysconfig.get_path(name) + os.sep for name in ("purelib", "stdlib")),
     os.path.dirname(tf.__file__) + os.sep,
-    os.path.dirname(__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
     "<frozen",
 )
 _HANDLE_CARRIERS = {"Identity", "Enter", "Switch", "RefIdentity", "RefEnter", "RefSwitch"}

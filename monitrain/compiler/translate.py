@@ -11,9 +11,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain._tf.engine import function_body
-from monitrain.engine import xla_ops
-from monitrain.graphs import Fetch, is_write, op_of, walk
+from monitrain._tf.compiler import function_body
+from monitrain.compiler import xla_ops
+from monitrain.graph import Fetch, is_write, op_of, walk
 
 # By name, as a function's tensors cannot be hashed. A value is a tensor or, for the optionals that
 # carry a branch's results to its gradient, a list.

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import graphs
 from monitrain._tf.graph import editing
+from monitrain.graph import Fetch, Signature, source_line, upstream, writers
 
 _READS = ("__monitrain_step_reads",)  # Collections under a tuple stay out of saved graphs.
 
@@ -37,7 +37,7 @@ class GlobalStep:
         self.variable = find_global_step(graph)
         self.tensor = None if self.variable is None else graph.as_graph_element(self.variable)
         self.dtype = int if self.tensor is None else self.tensor.dtype.as_numpy_dtype
-        self.read = graphs.Signature((), (self.tensor,))
+        self.read = Signature((), (self.tensor,))
         self.movers = [] if self.variable is None else _movers(self.variable)
         self._reads = dict(graph.get_collection(_READS))
         self.advanced_by = functools.lru_cache(maxsize=256)(self._advanced_by)
@@ -60,14 +60,14 @@ class GlobalStep:
         """The complaint, if a step with these `increments` would count as several."""
         if len(adds) < 2:
             return None
-        places = ", ".join(f"{op.name} ({graphs.source_line(op)})" for op in dict.fromkeys(adds))
+        places = ", ".join(f"{op.name} ({source_line(op)})" for op in dict.fromkeys(adds))
         return (
             f"One step advances the global step {len(adds)} times: {places}. "
             "Pass global_step to only one of the optimisers."
         )
 
-    def _advanced_by(self, fetches: tuple[graphs.Fetch, ...]) -> bool:
-        return self.variable is None or bool(self.moved_by(graphs.upstream(fetches)))
+    def _advanced_by(self, fetches: tuple[Fetch, ...]) -> bool:
+        return self.variable is None or bool(self.moved_by(upstream(fetches)))
 
 
 def _movers(variable: Any) -> list[tf.Operation]:
@@ -79,4 +79,4 @@ def _movers(variable: Any) -> list[tf.Operation]:
             source = source.inputs[0].op
         return source.type == "RestoreV2" or op is getattr(variable, "initializer", None)
 
-    return [op for op in graphs.writers(variable) if not restores(op)]
+    return [op for op in writers(variable) if not restores(op)]

@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import graphs
+from monitrain.compiler.isolation import isolate
+from monitrain.compiler.runner import Runner
 from monitrain.data import Source, batch_length, input_ops
-from monitrain.engine.isolation import isolate
-from monitrain.engine.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker, Request
-from monitrain.hooks.core.metric_set import MetricSet, changed_by
+from monitrain.graph import upstream
+from monitrain.runtime.metric_set import MetricSet, changed_by
 
 Feeds = Mapping[Any, Any]
 
@@ -73,7 +73,7 @@ class Pass:
         flat = checker.flatten(fetches)
         copies = dict(zip(map(id, flat), isolate(flat, self._fed), strict=True))
         self._fetches = [copies.get(id(fetch), fetch) for fetch in fetches]
-        self._ops = graphs.upstream(flat, self._fed)
+        self._ops = upstream(flat, self._fed)
         self.readers = input_ops(self._ops)
         self._changed = changed_by(self._ops)
         edits = (op for op in self._ops if op.type in _TABLE_EDITS)

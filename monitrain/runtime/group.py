@@ -12,8 +12,8 @@ from tensorflow.compat import v1
 
 from monitrain.errors import UsageError
 from monitrain.feeds import Request
-from monitrain.hooks.core.member import PROTOCOL, Driven, Member
-from monitrain.hooks.core.view import RunView
+from monitrain.runtime.member import PROTOCOL, Driven, Member
+from monitrain.runtime.view import RunView
 
 logger = logging.getLogger("monitrain")
 

@@ -6,18 +6,18 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import graphs
-from monitrain.engine.runner import Runner
+from monitrain.compiler.runner import Runner
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
+from monitrain.graph import Signature, changes_state, upstream, writers
 
 
 def changed_by(ops: Collection[tf.Operation]) -> list[tf.Variable]:
     """The default graph's variables that `ops` write to."""
-    if not any(map(graphs.changes_state, ops)):
+    if not any(map(changes_state, ops)):
         return []
     variables = (*v1.global_variables(), *v1.local_variables())
-    return [v for v in variables if any(op in ops for op in graphs.writers(v))]
+    return [v for v in variables if any(op in ops for op in writers(v))]
 
 
 class MetricSet:
@@ -34,17 +34,17 @@ class MetricSet:
         self.streaming = list(pairs)
         if running := {total.op for total in v1.get_collection(v1.GraphKeys.METRIC_VARIABLES)}:
             for name in metrics.keys() - pairs.keys():
-                if not running.isdisjoint(graphs.upstream(checker.flatten(metrics[name]))):
+                if not running.isdisjoint(upstream(checker.flatten(metrics[name]))):
                     raise UsageError(
                         f"The metric {name!r} is half of a tf.metrics pair, so it would never "
                         "start from zero. Give both halves: (value, update_op)."
                     )
         values = tuple(checker.flatten(value)[0] for value, _ in pairs.values())
-        updates = graphs.upstream(checker.flatten([update for _, update in pairs.values()]))
-        read = graphs.upstream(values)
+        updates = upstream(checker.flatten([update for _, update in pairs.values()]))
+        read = upstream(values)
         totals = [variable for variable in changed_by(updates) if variable.op in read]
-        self._read = graphs.Signature((), values)
-        self._reset = graphs.Signature((), tuple(variable.initializer for variable in totals))
+        self._read = Signature((), values)
+        self._reset = Signature((), tuple(variable.initializer for variable in totals))
 
     def read(self, runner: Runner) -> dict[str, Any]:
         values = runner.run(self._read, []) if self.streaming else []

@@ -8,9 +8,9 @@ from typing import Literal
 
 import tensorflow as tf
 
-from monitrain._tf.engine import function_body
-from monitrain.engine import costs, xla_ops
-from monitrain.graphs import Signature
+from monitrain._tf.compiler import function_body
+from monitrain.compiler import costs, xla_ops
+from monitrain.graph import Signature
 
 # Measured with benchmarks/workloads.py.
 _COMPILE_SECS = 0.3

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.engine import PreparedRun
+from monitrain._tf.compiler import PreparedRun
 from monitrain._tf.graph import is_stateful
-from monitrain.engine.compiled import compile_loop
-from monitrain.engine.runner import Runner
-from monitrain.graphs import Signature, walk
+from monitrain.compiler.compiled import compile_loop
+from monitrain.compiler.runner import Runner
+from monitrain.graph import Signature, walk
 
 _BUFFER_BYTES = 8 << 20
 _MAX_STEPS = 256

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from monitrain.engine.kernels import use_fast_kernels
+from monitrain.compiler.kernels import use_fast_kernels
 
 NAME = "TF_ENABLE_ONEDNN_OPTS"
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is chosen on x86")

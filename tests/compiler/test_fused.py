@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from monitrain.engine.fused import CannotFuse, FusedLoop
-from monitrain.engine.plan import choose_plan
-from monitrain.engine.runner import Runner
-from monitrain.graphs import Signature
-from tests.engine import steps
+from monitrain.compiler.fused import CannotFuse, FusedLoop
+from monitrain.compiler.plan import choose_plan
+from monitrain.compiler.runner import Runner
+from monitrain.graph import Signature
+from tests.compiler import steps
 
 STEPS = 6
 both_loops = pytest.mark.parametrize("xla", [False, True])

@@ -6,8 +6,8 @@ import dataclasses
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from monitrain.engine.randomness import key_random_ops
-from monitrain.graphs import Signature
+from monitrain.compiler.randomness import key_random_ops
+from monitrain.graph import Signature
 
 BATCH, WIDTH, CLASSES = 8, 40, 3
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from monitrain.engine.isolation import isolate
-from monitrain.engine.randomness import key_random_ops
-from tests.engine import random_places as places
+from monitrain.compiler.isolation import isolate
+from monitrain.compiler.randomness import key_random_ops
+from tests.compiler import random_places as places
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.usefixtures("graph")

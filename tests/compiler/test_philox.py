@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from monitrain.engine import philox
+from monitrain.compiler import philox
 
 
 @tf.function(jit_compile=True, autograph=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from monitrain.hooks.core.metrics import MetricLog
+from monitrain.runtime.metrics import MetricLog
 
 if TYPE_CHECKING:
     from monitrain.model import Model

@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain._tf.engine import xla_barrier
-from monitrain.engine import philox
-from monitrain.graphs import walk
+from monitrain._tf.compiler import xla_barrier
+from monitrain.compiler import philox
+from monitrain.graph import walk
 
 
 def _names(text: str) -> frozenset[str]:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.engine import PreparedRun, session_config
-from monitrain.engine.costs import elements, runs_inline
-from monitrain.graphs import Signature, op_of
+from monitrain._tf.compiler import PreparedRun, session_config
+from monitrain.compiler.costs import elements, runs_inline
+from monitrain.graph import Signature, op_of
 
 Call = Callable[[Sequence[Any]], list[Any]]
 

@@ -3,9 +3,9 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.function import Defun
 
-from monitrain import graphs
-from monitrain.engine.randomness import key_random_ops
-from tests.engine import random_places as places
+from monitrain.compiler.randomness import key_random_ops
+from monitrain.graph import upstream
+from tests.compiler import random_places as places
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.usefixtures("graph")
@@ -218,7 +218,7 @@ def test_each_dropout_costs_no_op_of_its_own_but_a_bitcast():
     y = tf.nn.dropout(tf.nn.dropout(x, 0.5), 0.5)
 
     def count(feeds):
-        return sum(op.type != "Const" for op in graphs.upstream([y], feeds))
+        return sum(op.type != "Const" for op in upstream([y], feeds))
 
     before = count([x])
     assert count([x, key_random_ops([y]).key]) == before + 4

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.engine import xla_barrier
+from monitrain._tf.compiler import xla_barrier
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)

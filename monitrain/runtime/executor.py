@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from tensorflow.compat import v1
 
-from monitrain import graphs
-from monitrain.engine.runner import Runner
+from monitrain.compiler.runner import Runner
 from monitrain.feeds import FeedChecker, Prepared
-from monitrain.hooks.core.step import GlobalStep
-from monitrain.hooks.core.view import RunView
+from monitrain.graph import Signature, changes_state
+from monitrain.runtime.step import GlobalStep
+from monitrain.runtime.view import RunView
 
 _UNCHANGING = (v1.Operation, v1.Tensor, tuple)
 
@@ -17,7 +17,7 @@ _UNCHANGING = (v1.Operation, v1.Tensor, tuple)
 class _Facts(NamedTuple):
     writes: bool  # Whether the run changes variables.
     step_slot: int | None  # Where the step is among its fetches.
-    with_step: graphs.Signature  # The run, and if it can tell the new step, that as one more fetch.
+    with_step: Signature  # The run, and if it can tell the new step, that as one more fetch.
 
 
 class Executor:
@@ -75,13 +75,13 @@ class Executor:
             self.read_step()
         return self.results(prepared, flat)
 
-    def _study(self, signature: graphs.Signature) -> _Facts:
+    def _study(self, signature: Signature) -> _Facts:
         step, (feeds, fetches) = self.global_step, (signature.feeds, signature.fetches)
         fed = any(feed is step.tensor for feed in feeds)
         slots = (i for i, fetch in enumerate(fetches) if fetch is step.tensor and not fed)
         after = step.read_after(signature.ops)
         return _Facts(
-            writes=any(map(graphs.changes_state, signature.ops)),
+            writes=any(map(changes_state, signature.ops)),
             step_slot=next(slots, None),
-            with_step=signature if after is None else graphs.Signature(feeds, (*fetches, after)),
+            with_step=signature if after is None else Signature(feeds, (*fetches, after)),
         )

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf import rewiring
-from monitrain.engine.randomness_frames import FrameKeys, first_iteration
-from monitrain.engine.randomness_scan import RANDOM_OPS, is_random, nodes_within
-from monitrain.engine.randomness_twins import Stream, has_twin, make_twin
+from monitrain.compiler.randomness_frames import FrameKeys, first_iteration
+from monitrain.compiler.randomness_scan import RANDOM_OPS, is_random, nodes_within
+from monitrain.compiler.randomness_twins import Stream, has_twin, make_twin
+from monitrain.graph import Fetch, op_of, source_line, walk
 
 _STATE = ("__monitrain_randomness",)  # Collections under a tuple stay out of saved graphs.
 _KEY_WEIGHTS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)
@@ -34,7 +34,7 @@ class Keyed:
     inexact: list[str]
 
 
-def key_random_ops(fetches: Sequence[graphs.Fetch]) -> Keyed:
+def key_random_ops(fetches: Sequence[Fetch]) -> Keyed:
     """Key every random op that `fetches` need. While the key is not fed, each run draws afresh.
 
     Afterwards `graph.as_graph_element`, and so every session, takes a replaced tensor or op to
@@ -107,7 +107,7 @@ def _hash(*values: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(values).encode()).digest()[:8]) >> 1
 
 
-def _needed_ops(graph: tf.Graph, fetches: Sequence[graphs.Fetch]) -> dict[tf.Operation, Any]:
+def _needed_ops(graph: tf.Graph, fetches: Sequence[Fetch]) -> dict[tf.Operation, Any]:
     """What `fetches` need, short of initial values, which `initialized_value` also leads to."""
     keys = tf.compat.v1.GraphKeys
     variables = graph.get_collection(keys.GLOBAL_VARIABLES)
@@ -120,7 +120,7 @@ def _needed_ops(graph: tf.Graph, fetches: Sequence[graphs.Fetch]) -> dict[tf.Ope
         inputs = [t.op for t in op.inputs if not (initialises and t in initial)]
         return inputs + op.control_inputs
 
-    return graphs.walk((graphs.op_of(graph.as_graph_element(f)) for f in fetches), edges)
+    return walk((op_of(graph.as_graph_element(f)) for f in fetches), edges)
 
 
 def _can_key(op: tf.Operation) -> bool:
@@ -137,7 +137,7 @@ def _inexact(op: tf.Operation) -> Iterator[str]:
             reason = "draws random numbers from a state that cannot be saved"
         else:
             continue
-        line = graphs.source_line(rewiring.traced_op(op.graph, function, node.name) or op)
+        line = source_line(rewiring.traced_op(op.graph, function, node.name) or op)
         yield f"{node.name} ({node.op}{f' at {line}' if line else ''}) {reason}."
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.engine import PreparedRun
+from monitrain._tf.compiler import PreparedRun
 from monitrain._tf.graph import editing
-from monitrain.engine.translate import Translation, by_name
-from monitrain.graphs import Signature
+from monitrain.compiler.translate import Translation, by_name
+from monitrain.graph import Signature
 
 _SCALAR = tf.TensorSpec([], tf.int32)
 

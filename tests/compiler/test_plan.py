@@ -2,9 +2,9 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from benchmarks.workloads import WORKLOADS
-from monitrain.engine.costs import runs_inline
-from monitrain.engine.plan import choose_plan
-from monitrain.graphs import Signature
+from monitrain.compiler.costs import runs_inline
+from monitrain.compiler.plan import choose_plan
+from monitrain.graph import Signature
 
 
 def on_parameter_server(x):

@@ -10,9 +10,9 @@ import tensorflow.compat.v1 as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitrain.engine import runner as runner_module
-from monitrain.engine.runner import Runner
-from monitrain.graphs import Signature
+from monitrain.compiler import runner as runner_module
+from monitrain.compiler.runner import Runner
+from monitrain.graph import Signature
 
 ONES = np.ones(3, np.float32)
 
@@ -184,8 +184,8 @@ def test_the_cache_is_bounded_and_a_frequent_run_earns_a_place(session, x, prepa
 
 OVER_GRPC = """
 import numpy as np, tensorflow.compat.v1 as tf
-from monitrain.engine.runner import Runner
-from monitrain.graphs import Signature
+from monitrain.compiler.runner import Runner
+from monitrain.graph import Signature
 server = tf.train.Server.create_local_server()
 with tf.Graph().as_default(), tf.Session(server.target) as session:
     x, total = tf.placeholder(tf.float32, []), tf.Variable(0.0)

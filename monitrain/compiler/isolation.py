@@ -9,14 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain import graphs
 from monitrain._tf import rewiring
 from monitrain._tf.graph import function_def
-from monitrain.engine.randomness_frames import Frames
-from monitrain.engine.randomness_scan import draws
+from monitrain.compiler.randomness_frames import Frames
+from monitrain.compiler.randomness_scan import draws
+from monitrain.graph import Fetch, upstream, walk
 
 
-def isolate(fetches: Sequence[graphs.Fetch], feeds: Sequence[tf.Tensor]) -> list[graphs.Fetch]:
+def isolate(fetches: Sequence[Fetch], feeds: Sequence[tf.Tensor]) -> list[Fetch]:
     """`fetches`, with a copy in place of each one that depends on a stateful random op.
 
     Copies have random kernels of their own, and share variables, tables and `feeds`.
@@ -26,7 +26,7 @@ def isolate(fetches: Sequence[graphs.Fetch], feeds: Sequence[tf.Tensor]) -> list
     graph = fetches[0].graph
     fed = {graph.as_graph_element(tensor) for tensor in feeds}
     resolved = [graph.as_graph_element(fetch) for fetch in fetches]
-    affected = _affected(graphs.upstream(resolved, fed), fed)
+    affected = _affected(upstream(resolved, fed), fed)
     if not affected:
         return list(fetches)
     copies = copy_ops(graph, affected, fed)
@@ -51,7 +51,7 @@ def _affected(needed: Collection[tf.Operation], fed: set[tf.Tensor]) -> list[tf.
         enter = finder.enter_of(op)
         return users[op] + (frames.pop(enter.get_attr("frame_name"), []) if enter else [])
 
-    return list(graphs.walk(sources, edges))
+    return list(walk(sources, edges))
 
 
 def copy_ops(graph: tf.Graph, ops: list[tf.Operation], fed: set[tf.Tensor]) -> dict[Any, Any]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from monitrain._tf.engine import PreparedRun, function_body, session_config, xla_barrier
+from monitrain._tf.compiler import PreparedRun, function_body, session_config, xla_barrier
 
 
 @pytest.mark.parametrize("inline", [False, True])
