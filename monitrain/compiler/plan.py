@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from monitrain._tf.compiler import function_body
 from monitrain.compiler import costs, xla_ops
+from monitrain.compiler.step import Step
 from monitrain.graph import Signature
 
 # Measured with benchmarks/workloads.py.
@@ -37,6 +38,14 @@ class Plan:
     path: Literal["xla", "loop", "step"]
     reason: str
     first_step: int = 0
+    passes: tuple[str, ...] = ()
+    obstacles: tuple[str, ...] = ()
+
+
+def plan_step(step: Step, config: tf.compat.v1.ConfigProto | None = None) -> Plan:
+    """The fastest path that keeps the meaning of `step`."""
+    plan = choose_plan(step.runs, step.shapes, config=config)
+    return plan if plan.path == "xla" else dataclasses.replace(plan, obstacles=(plan.reason,))
 
 
 def choose_plan(
