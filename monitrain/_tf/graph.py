@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import auto_control_deps_utils, op_def_registry
 
 
 @contextlib.contextmanager
@@ -32,3 +33,18 @@ def function_def(graph: tf.Graph, name: str) -> Any:
     """The `FunctionDef` that `graph` holds under `name`, or None."""
     function = graph._get_function(name)
     return None if function is None else function.cached_definition
+
+
+def op_def(op_type: str) -> Any:
+    """The registered `OpDef` of this type, or None for a `Defun`, whose type is its name."""
+    return op_def_registry.get(op_type)
+
+
+def is_registered_read_only(op_type: str) -> bool:
+    """Whether TensorFlow has been told that ops of this type leave their resources unchanged."""
+    return op_type in auto_control_deps_utils.RESOURCE_READ_OPS
+
+
+def control_outputs(op: tf.Operation) -> list[tf.Operation]:
+    """The ops that have a control dependency on `op`."""
+    return op._control_outputs

@@ -98,6 +98,7 @@ def aliases(graph: tf.Graph) -> dict[Any, Any]:
 @contextlib.contextmanager
 def unchecked(inside: Sequence[tf.Operation]) -> Iterator[None]:
     """Let new ops depend on these as they are, even if those sit in a v1 cond or loop."""
+    inside = list(dict.fromkeys(inside))
     contexts = [op._get_control_flow_context() for op in inside]
     for op in inside:
         op._set_control_flow_context(None)
@@ -111,9 +112,14 @@ def unchecked(inside: Sequence[tf.Operation]) -> Iterator[None]:
 def take_place(old: tf.Operation, outputs: Sequence[tf.Tensor]) -> None:
     """Give `outputs` what Python knows of `old`'s: shapes, handle data, v1 control flow."""
     for before, after in zip(old.outputs, outputs, strict=False):
-        after.set_shape(before.shape)
-        handle_data_util.copy_handle_data(before, after)
+        copy_shape(before, after)
         after.op._set_control_flow_context(old._get_control_flow_context())
+
+
+def copy_shape(old: tf.Tensor, new: tf.Tensor) -> None:
+    """Give `new` the static shape of `old` and, for a handle, that of the value behind it."""
+    new.set_shape(old.shape)
+    handle_data_util.copy_handle_data(old, new)
 
 
 def add_node(graph: tf.Graph, node: Any, inputs: Sequence[tf.Tensor]) -> tf.Operation:
@@ -154,11 +160,16 @@ def close_function(graph: tf.Graph, body: Any, without: Collection[tf.Operation]
     definition = define(graph, body, without)
     for function in body._functions.values():
         graph._add_function(function)
+    add_functions(graph, [definition])
+    return definition.signature.name
+
+
+def add_functions(graph: tf.Graph, definitions: Sequence[Any]) -> None:
+    """Add `FunctionDef`s to `graph`."""
     with graph.as_default():
         # With no versions, the import would drop the whole graph to version 0.
-        versions, library = graph.graph_def_versions, {"function": [definition]}
+        versions, library = graph.graph_def_versions, {"function": definitions}
         tf.import_graph_def(tf.compat.v1.GraphDef(versions=versions, library=library), name="")
-    return definition.signature.name
 
 
 def traced_graph(graph: tf.Graph, name: str) -> Any:

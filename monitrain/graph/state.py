@@ -1,0 +1,161 @@
+"""Which state ops read and write: variables, tables, iterators, queues and other resources.
+
+A piece of state is known by the op that makes its handle, such as `variable.op`.
+"""
+
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain._tf.graph import function_def, op_def
+from monitrain.graph.functions import called_functions, inner_nodes, node_name
+from monitrain.graph.ops import (
+    BRANCHES,
+    CALLS,
+    CARRIERS,
+    LOOPS,
+    changes_resource,
+    is_handle,
+    is_handle_argument,
+    is_table,
+    is_write,
+    lasts_one_run,
+    takes_functions,
+)
+from monitrain.graph.walks import walk
+
+_BY_POSITION = LOOPS | {"IdentityN"}  # Output i of these is input i.
+_written_arguments: weakref.WeakKeyDictionary[tf.Graph, dict[str, set[int]]]
+_written_arguments = weakref.WeakKeyDictionary()
+
+
+def changes_state(op: tf.Operation) -> bool:
+    """Whether `op`, or a function that it runs, changes a variable or a table."""
+    kinds = (op.type, *(node.op for node in inner_nodes(op, in_step=True)))
+    return any(is_write(kind) or (changes_resource(kind) and is_table(kind)) for kind in kinds)
+
+
+def state_read(ops: Iterable[tf.Operation]) -> set[tf.Operation]:
+    """All the state that `ops` use. What they write is part of it, as an update reads too."""
+    handles = (tensor for op in ops for tensor in (*op.inputs, *op.outputs) if is_handle(tensor))
+    return state_behind(handles)
+
+
+def state_written(ops: Iterable[tf.Operation]) -> set[tf.Operation]:
+    """The state that `ops` may change. Taking a batch changes its iterator or queue."""
+    return state_behind(handle for op in ops for handle in written_handles(op))
+
+
+def written_variables(ops: Iterable[tf.Operation]) -> list[tf.Variable]:
+    """The global and local variables that `ops` may change."""
+    written = state_written(ops)
+    variables = all_variables(next(iter(written)).graph) if written else []
+    return [variable for variable in variables if not written.isdisjoint(variable_ops(variable))]
+
+
+def all_variables(graph: tf.Graph) -> list[tf.Variable]:
+    """The global variables of `graph`, then the local ones."""
+    keys = tf.compat.v1.GraphKeys
+    return graph.get_collection(keys.GLOBAL_VARIABLES) + graph.get_collection(keys.LOCAL_VARIABLES)
+
+
+def variable_ops(variable: tf.Variable) -> list[tf.Operation]:
+    """The op of `variable`, or one for each device if a distribution strategy mirrors it."""
+    is_mirrored = isinstance(variable, tf.distribute.DistributedValues)
+    return [part.op for part in (variable.values if is_mirrored else [variable])]
+
+
+def writers(variable: tf.Variable) -> list[tf.Operation]:
+    """The ops that may change `variable`, its initialiser and restore ops among them."""
+    own = variable_ops(variable)
+
+    def users(op: tf.Operation) -> list[tf.Operation]:
+        return [user for handle in filter(is_handle, op.outputs) for user in handle.consumers()]
+
+    return [op for op in walk(own, users) if not state_written([op]).isdisjoint(own)]
+
+
+def written_handles(op: tf.Operation) -> list[tf.Tensor]:
+    """The inputs of `op` through which it changes state, itself or in a function that it runs."""
+    if not (changes_resource(op.type) or takes_functions(op.type)):
+        return []
+    inputs = (op.inputs[position] for position in _written_positions(op.graph, op.node_def))
+    return list(filter(is_handle, inputs))
+
+
+def state_behind(handles: Iterable[tf.Tensor]) -> set[tf.Operation]:
+    """The state that `handles` may stand for, past the conds, loops and calls that pass them on."""
+    pending, seen, found = list(handles), set(), set()
+    for handle in pending:
+        if id(handle) in seen:
+            continue
+        seen.add(id(handle))
+        op = handle.op
+        if op.type in _BY_POSITION:
+            pending.append(op.inputs[handle.value_index])
+        elif passed := written_handles(op) if is_write(op.type) else _handle_inputs(op):
+            pending += passed  # An assignment to a reference returns that reference.
+        elif not lasts_one_run(op.type):
+            found.add(op)
+    return found
+
+
+def _handle_inputs(op: tf.Operation) -> list[tf.Tensor]:
+    inputs = op.inputs[:1] if op.type.endswith("Switch") else op.inputs
+    passes_on = op.type in CARRIERS or takes_functions(op.type)
+    return list(filter(is_handle, inputs)) if passes_on else []
+
+
+def _written_positions(graph: tf.Graph, node: Any) -> list[int]:
+    """Which inputs of a `NodeDef` are handles that it writes through."""
+    if changes_resource(node.op):
+        arguments = _argument_of_each_input(node)
+        return [position for position, arg in enumerate(arguments) if is_handle_argument(arg)]
+    if node.op not in CALLS and op_def(node.op) is not None:
+        return []
+    skipped = node.op in BRANCHES  # A branch is not given the condition.
+    written = (_written_by_function(graph, name) for name in called_functions(node))
+    return sorted({position + skipped for positions in written for position in positions})
+
+
+def _argument_of_each_input(node: Any) -> Iterator[Any]:
+    for argument in op_def(node.op).input_arg:
+        count = 1
+        if argument.number_attr:
+            count = node.attr[argument.number_attr].i
+        elif argument.type_list_attr:
+            count = len(node.attr[argument.type_list_attr].list.type)
+        yield from [argument] * count
+
+
+def _written_by_function(graph: tf.Graph, name: str) -> set[int]:
+    """The positions of the arguments that a function writes through."""
+    known = _written_arguments.setdefault(graph, {})
+    if name not in known:
+        known[name] = set()  # Ends the recursion, if the function calls itself.
+        if (function := function_def(graph, name)) is not None:
+            nodes = function.node_def
+            written = [node.input[i] for node in nodes for i in _written_positions(graph, node)]
+            known[name] = _arguments_behind(function, written)
+    return known[name]
+
+
+def _arguments_behind(function: Any, references: Sequence[str]) -> set[int]:
+    """The positions of the handle arguments that these tensors of a `FunctionDef` may be."""
+    nodes = {node.name: node for node in function.node_def}
+    pending, seen = list(references), set()
+    for reference in pending:
+        if reference in seen or reference.startswith("^"):
+            continue
+        seen.add(reference)
+        node = nodes.get(node_name(reference))
+        if node is not None and node.op in _BY_POSITION:
+            pending.append(node.input[int(reference.rpartition(":")[2])])
+        elif node is not None and (node.op in CARRIERS or takes_functions(node.op)):
+            pending += node.input
+    arguments = enumerate(function.signature.input_arg)
+    return {
+        i for i, argument in arguments if argument.name in seen and is_handle_argument(argument)
+    }
