@@ -1,12 +1,12 @@
 """Private parts of `tf.data`: eager execution on demand, and what a dataset is made of."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops import cache_op, repeat_op, shuffle_op
+from tensorflow.python.data.ops import cache_op, repeat_op, shuffle_op, structured_function
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
@@ -56,6 +56,52 @@ def function_ops(dataset: tf.data.Dataset) -> Iterator[tf.Operation]:
     for stage, _ in _stages(dataset):
         for wrapper in stage._functions():
             yield from wrapper.function.graph.get_operations()
+
+
+class Stage(NamedTuple):
+    op_type: str
+    inputs: int
+    settings: dict[str, Any]
+
+
+class Function(NamedTuple):
+    graph: tf.Graph
+    definition: Any
+    captures: list[tf.Tensor]
+
+
+# What a stage holds beside its settings: other stages, its own handle, and what follows from these.
+_NOT_SETTINGS = {
+    *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_options", "_name", "_monitrain"),
+    *("_structure", "_element_spec", "_state_structure", "_transformation_name"),
+}
+
+
+def settings(dataset: tf.data.Dataset) -> list[Stage]:
+    """What each stage of an eager dataset was made from."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, structured_function.StructuredFunctionWrapper):
+            function = value.function
+            return Function(function.graph, function.function_def, function.captured_inputs)
+        if isinstance(value, tf.data.Dataset):
+            return None if id(value) in inputs else settings(value)
+        if isinstance(value, tf.TensorShape):
+            return str(value)
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        return list(map(plain, value)) if isinstance(value, list | tuple) else value
+
+    stages = []
+    for stage, _ in _stages(dataset):
+        inputs = list(map(id, stage._inputs()))
+        own = {
+            key: plain(value)
+            for key, value in vars(stage).items()
+            if key not in _NOT_SETTINGS and not key.startswith("_self_")
+        }
+        stages.append(Stage(type(stage).__name__.lstrip("_"), len(inputs), own))
+    return stages
 
 
 def _stages(dataset: tf.data.Dataset) -> Iterator[tuple[Any, tuple[Any, ...]]]:

@@ -2,7 +2,17 @@
 
 from monitrain.data.batches import batch_length
 from monitrain.data.graph_input import GraphInput, input_ops
+from monitrain.data.graph_iterators import GraphIterators
 from monitrain.data.opening import kept, open_source
-from monitrain.data.source import Source
+from monitrain.data.source import RanOut, Source
 
-__all__ = ["GraphInput", "Source", "batch_length", "input_ops", "kept", "open_source"]
+__all__ = [
+    "GraphInput",
+    "GraphIterators",
+    "RanOut",
+    "Source",
+    "batch_length",
+    "input_ops",
+    "kept",
+    "open_source",
+]

@@ -8,7 +8,7 @@ import numpy as np
 
 from monitrain.data.batches import Batch, label, spec_of
 from monitrain.data.columns import as_columns, count_classes, label_key, take, take_into
-from monitrain.data.source import Plan, Source, logger
+from monitrain.data.source import ReadOptions, Source, logger
 from monitrain.errors import UsageError
 
 
@@ -25,17 +25,21 @@ class ArraySource(Source):
     """The position is an epoch and a number of examples, so it survives a new batch size."""
 
     kind = "arrays"
+    can_repeat = True
     arrays: dict[Any, Any]
 
-    def __init__(self, data: Any, plan: Plan, *, batch_size: int, seed: int | None) -> None:
-        super().__init__(plan)
-        self.arrays = as_columns(data, plan.role)
+    def __init__(
+        self, data: Any, options: ReadOptions, *, batch_size: int, seed: int | None
+    ) -> None:
+        super().__init__(options)
+        self.arrays = as_columns(data, options.role)
         self._length: int = next(iter(self.arrays.values())).shape[0]
-        if self._length < plan.workers:
+        if self._length < options.workers:
             raise UsageError(
-                f"The {plan.role} has {self._length} examples, too few for {plan.workers} workers."
+                f"The {options.role} has {self._length} examples, too few for "
+                f"{options.workers} workers."
             )
-        self._size = batch_size * plan.workers
+        self._size = batch_size * options.workers
         self._seed = seed
         self._epoch = self._offset = 0
         # Looking ahead crosses into the next epoch before this one is consumed.
@@ -82,23 +86,23 @@ class ArraySource(Source):
 
     @property
     def total_batches(self) -> int | None:
-        if self._plan.epochs is None:
+        if self._options.epochs is None:
             return None
         if self.finished_epochs:
             return self.consumed
-        later_epochs = self._plan.epochs - self._epoch - 1
+        later_epochs = self._options.epochs - self._epoch - 1
         return (
             self.consumed + self._batches_from(self._offset) + later_epochs * self._batches_from(0)
         )
 
     @property
     def finished_epochs(self) -> bool:
-        return not self._plan.allows(self._epoch)
+        return not self._options.allows(self._epoch)
 
     def facts(self) -> dict[str, Any]:
         facts, key = super().facts(), label_key(self.arrays)
         if key is not None:
-            title = f"column {label(key)!r} of the {self._plan.role}"
+            title = f"column {label(key)!r} of the {self._options.role}"
             facts["num_classes"] = functools.partial(count_classes, self.arrays[key], title)
         return facts
 
@@ -114,7 +118,7 @@ class ArraySource(Source):
         return {"epoch": self._epoch, "offset": self._offset, **layout}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        role, epoch, offset = self._plan.role, state["epoch"], state["offset"]
+        role, epoch, offset = self._options.role, state["epoch"], state["offset"]
         if state["length"] != self._length:
             logger.warning(
                 f"The {role} had {state['length']} examples and now has {self._length}, "
@@ -139,15 +143,15 @@ class ArraySource(Source):
 
     def _settled(self, epoch: int, offset: int) -> tuple[int, int]:
         """Move on to the next epoch when too few examples remain to give each worker one."""
-        return (epoch, offset) if self._length - offset >= self._plan.workers else (epoch + 1, 0)
+        return (epoch, offset) if self._length - offset >= self._options.workers else (epoch + 1, 0)
 
     def _batches_from(self, offset: int) -> int:
         whole, rest = divmod(self._length - offset, self._size)
-        return whole + (rest >= self._plan.workers)
+        return whole + (rest >= self._options.workers)
 
     def _runs(self, n: int) -> Iterator[_Run]:
         epoch, offset = self._epoch, self._offset
-        while n > 0 and self._plan.allows(epoch):
+        while n > 0 and self._options.allows(epoch):
             size = min(self._size, self._length - offset)
             batches = min(n, (self._length - offset) // size)
             yield _Run(epoch, offset, batches, size)
@@ -158,10 +162,10 @@ class ArraySource(Source):
         """This worker's row numbers, as `[batches, examples]`."""
         start, stop, seed = run.offset, run.offset + run.batches * run.size, self._seed
         rows = np.arange(start, stop) if seed is None else self._order(seed, run.epoch)[start:stop]
-        if self._plan.workers == 1:
+        if self._options.workers == 1:
             return rows.reshape(run.batches, run.size)
-        share, spare = divmod(run.size, self._plan.workers)
-        worker = self._plan.worker
+        share, spare = divmod(run.size, self._options.workers)
+        worker = self._options.worker
         first = worker * share + min(worker, spare)
         return rows.reshape(run.batches, run.size)[:, first : first + share + (worker < spare)]
 

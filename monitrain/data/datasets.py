@@ -1,6 +1,7 @@
 """Batches from a `tf.data.Dataset`, resumed from TensorFlow's own iterator state."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,10 +10,10 @@ import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from monitrain._tf import data as private
-from monitrain.data import iterator_state
+from monitrain.data import fingerprint, iterator_state
 from monitrain.data.batches import Batch
 from monitrain.data.readers import Reader, open_reader
-from monitrain.data.source import Plan, logger
+from monitrain.data.source import ReadOptions, logger
 from monitrain.data.streams import Position, StreamSource
 from monitrain.errors import UsageError
 
@@ -24,26 +25,26 @@ class DatasetSource(StreamSource):
 
     kind = "a tf.data.Dataset"
 
-    def __init__(self, dataset: tf.data.Dataset, plan: Plan) -> None:
+    def __init__(self, dataset: tf.data.Dataset, options: ReadOptions) -> None:
         self._dataset = dataset
         self._spec = dataset.element_spec
         if _is_unbatched(self._spec):
             raise UsageError(
-                f"The {plan.role} is a Dataset of single examples, {self._spec}. "
+                f"The {options.role} is a Dataset of single examples, {self._spec}. "
                 "Batch it, as in dataset.batch(64)."
             )
-        self._reader = open_reader(dataset, plan.role)
+        self._reader = open_reader(dataset, options.role)
+        self.reads_ahead = iterator_state.is_saveable(self._reader.op_types)  # Not from_generator.
         length = self._reader.cardinality()
         self.endless = length == tf.data.INFINITE_CARDINALITY
-        super().__init__(plan, length if length >= 0 else None)
+        super().__init__(options, length if length >= 0 else None)
 
-    @property
-    def inexact(self) -> str | None:
+    def _inexact(self) -> str | None:
         reason = iterator_state.unsaved_part(self._reader.op_types)
         seeds = [shuffle.seeds for shuffle in private.shuffles(self._dataset)]
         if reason is None and any(map(iterator_state.is_unseeded, seeds)):
             reason = iterator_state.UNSEEDED
-        return reason and f"the {self._plan.role} is a Dataset that {reason}"
+        return reason and f"the {self._options.role} is a Dataset that {reason}"
 
     def close(self) -> None:
         self._move_to(self._position)
@@ -66,7 +67,8 @@ class DatasetSource(StreamSource):
 
     def _state(self) -> dict[str, Any]:
         state = super()._state() | {"spec": self._description(), "ahead": None}
-        if not iterator_state.is_saveable(self._reader.op_types):
+        state["pipeline"] = self._fingerprint
+        if self._fingerprint is None:
             return state
         for _ in range(_SAVE_ATTEMPTS):
             if self._error is not None:  # The iterator is past the batch that failed.
@@ -86,31 +88,34 @@ class DatasetSource(StreamSource):
     def _resume(self, state: Mapping[str, Any]) -> None:
         """Without a usable iterator state, `_open` reads up to the position instead."""
         super()._resume(state)
-        ahead = state["ahead"]
-        if ahead is None or state["spec"] != self._description():
+        ahead, made_by = state["ahead"], state.get("pipeline")
+        if made_by is not None and made_by != self._fingerprint:
+            logger.warning(
+                f"The pipeline of the {self._options.role} or its data has changed. "
+                f"The new one goes on from batch {state['read'] + 1} of the epoch."
+            )
             return
-        if not all(self._plan.allows(epoch) for epoch, _, _ in ahead["queue"]):
+        if ahead is None or made_by is None or state["spec"] != self._description():
+            return
+        if not all(self._options.allows(epoch) for epoch, _, _ in ahead["queue"]):
             return
         cursor = Position(*ahead["cursor"])
         if ahead["iterator"] is not None:
-            try:
-                self._reader.restore(cursor.epoch, ahead["iterator"])
-            except tf.errors.OpError:
-                logger.warning(
-                    f"The pipeline of the {self._plan.role} has changed, so its saved state does "
-                    f"not fit. It goes on from batch {state['read'] + 1} of the epoch."
-                )
-                return
+            self._reader.restore(cursor.epoch, ahead["iterator"])
             self._batches = _elements(self._reader)
         self._cursor = cursor
         for epoch, read, arrays in ahead["queue"]:
             self._queue.append((Position(epoch, read), [_from_bytes(array) for array in arrays]))
 
+    @functools.cached_property
+    def _fingerprint(self) -> str | None:
+        return fingerprint.of_dataset(self._dataset)
+
     def _description(self) -> list[Any]:
         """What must be the same for saved batches to be of use."""
         parts = tf.nest.flatten(self._spec, expand_composites=True)
         shapes = [[part.dtype.name, part.shape.rank and part.shape.as_list()] for part in parts]
-        return [self._plan.worker, self._plan.workers, shapes]
+        return [self._options.worker, self._options.workers, shapes]
 
 
 def read_epoch(dataset: tf.data.Dataset, epoch: int, role: str) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Epochs and a saved position for a graph that reads its own input."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import tensorflow as tf
 
 from monitrain.data import iterator_state
 from monitrain.data.iterator_state import State
-from monitrain.data.source import STATE_VERSION, logger, same_kind
 from monitrain.graph import Fetch, inner_nodes, upstream, walk
 
+logger = logging.getLogger("monitrain")
+STATE_VERSION = 1
 _KIND = "the graph"
 _ITERATORS = ("Iterator", "IteratorV2", "OneShotIterator")
 _READS = ("IteratorGetNext", "MultiDeviceIteratorGetNext", "QueueDequeue", "ReaderRead", "Unstage")
@@ -90,7 +92,7 @@ class GraphInput:
         """Initialise the iterators in a new session, and move them to `state`."""
         self._epochs = epochs
         self.epoch = state["epoch"] if state else 0
-        saved = state["iterators"] if state and same_kind(state, _KIND, "training data") else {}
+        saved = state["iterators"] if state and state["kind"] == _KIND else {}
         for iterator in self._iterators:
             if iterator.initializer is not None:
                 session.run(iterator.initializer)

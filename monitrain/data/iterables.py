@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from monitrain.data.batches import is_batch, is_mapping, spec_of
 from monitrain.data.datasets import read_epoch
-from monitrain.data.source import Plan
+from monitrain.data.source import ReadOptions
 from monitrain.data.streams import Position, StreamSource
 from monitrain.errors import UsageError
 
@@ -29,22 +29,22 @@ def is_indexed(data: Any) -> bool:
 class IterableSource(StreamSource):
     kind = "an iterable"
 
-    def __init__(self, data: Any, plan: Plan) -> None:
+    def __init__(self, data: Any, options: ReadOptions) -> None:
         self._data = data
         self._is_function = not isinstance(data, Iterable) and not is_indexed(data)
         self.rewindable = not isinstance(data, Iterator)
+        self.can_repeat = self.reads_ahead = type(data) in (list, tuple)
         if is_indexed(data) and len(data) == 0:
-            raise UsageError(f"The {plan.role} is empty: it has no batches.")
+            raise UsageError(f"The {options.role} is empty: it has no batches.")
         if self._is_function:
-            _check_takes_nothing(data, plan.role)
+            _check_takes_nothing(data, options.role)
         length = None
         with contextlib.suppress(TypeError, NotImplementedError):  # Endless loaders refuse len().
             length = len(data) if self.rewindable else None
-        super().__init__(plan, length)
+        super().__init__(options, length)
 
-    @property
-    def inexact(self) -> str | None:
-        role = self._plan.role
+    def _inexact(self) -> str | None:
+        role = self._options.role
         if is_indexed(self._data):
             return None
         if not self.rewindable:
@@ -74,7 +74,7 @@ class IterableSource(StreamSource):
         super().load_state_dict(state)
         for raw in kept:
             self._queue.append((self._cursor, raw))
-            self._cursor = self._cursor._replace(read=self._cursor.read + self._plan.workers)
+            self._cursor = self._cursor._replace(read=self._cursor.read + self._options.workers)
 
     def _next_group(self, batches: Iterator[Any]) -> list[Any]:
         self.waiting = True
@@ -86,15 +86,16 @@ class IterableSource(StreamSource):
     def _open(self, position: Position) -> Iterator[Any]:
         data = self._data() if self._is_function else self._data
         if isinstance(data, tf.data.Dataset):
-            return self._skip(read_epoch(data, position.epoch, self._plan.role), position.read)
+            return self._skip(read_epoch(data, position.epoch, self._options.role), position.read)
         if is_mapping(data) or hasattr(data, "shape") or _is_arrays(data) or not _is_readable(data):
             raise UsageError(
-                f"The function given as {self._plan.role} returned a {type(data).__name__}, not an "
-                "iterable of batches. If it loads whole arrays, call it and pass them as a mapping."
+                f"The function given as {self._options.role} returned a {type(data).__name__}, "
+                "not an iterable of batches. If it loads whole arrays, call it and pass them as a "
+                "mapping."
             )
         if is_indexed(data):
             batches = map(data.__getitem__, range(position.read, len(data)))
-            return batches if isinstance(data, list | tuple) else map(snapshot, batches)
+            return batches if self.reads_ahead else map(snapshot, batches)
         if self.rewindable:
             return map(snapshot, self._skip(iter(data), position.read))
         return itertools.chain(_left_over(data), map(snapshot, data))

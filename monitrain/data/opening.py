@@ -9,8 +9,9 @@ import tensorflow as tf
 from monitrain.data.arrays import ArraySource
 from monitrain.data.batches import is_batch, is_mapping
 from monitrain.data.datasets import DatasetSource
+from monitrain.data.graph_source import GraphSource
 from monitrain.data.iterables import IterableSource, is_indexed, snapshot
-from monitrain.data.source import Plan, Source
+from monitrain.data.source import ReadOptions, Source
 from monitrain.errors import UsageError
 
 _MOST_KEPT_BATCHES, _MOST_KEPT_BYTES = 100_000, 2 << 30
@@ -47,18 +48,20 @@ def open_source(
 
     Args:
         data: A mapping of arrays, an iterable of batches, a function that returns such an
-            iterable for each epoch, or a `tf.data.Dataset`.
+            iterable for each epoch, a `tf.data.Dataset`, or None if the graph reads its own.
         batch_size: Examples in a batch of arrays. Other data comes in batches already.
         shuffle: Whether arrays get a new order, from `seed`, for each epoch.
         epochs: How many passes to make; None repeats for ever.
         shard: `(index, count)`: take one of `count` disjoint shares with equally many batches.
         role: What messages call the data.
     """
-    plan = Plan(epochs=epochs, worker=shard[0], workers=shard[1], role=role)
+    options = ReadOptions(epochs=epochs, worker=shard[0], workers=shard[1], role=role)
+    if data is None:
+        return GraphSource(options)
     if isinstance(data, tf.data.Dataset):
-        return DatasetSource(data, plan)
+        return DatasetSource(data, options)
     if is_mapping(data):
-        return ArraySource(data, plan, batch_size=batch_size, seed=seed if shuffle else None)
+        return ArraySource(data, options, batch_size=batch_size, seed=seed if shuffle else None)
 
     by_name = 'Give the arrays the names of the model\'s inputs, as in {"x": images, "y": labels}.'
     if hasattr(data, "shape"):
@@ -74,4 +77,4 @@ def open_source(
             f"The {role} is {reprlib.repr(data)}. It must be a mapping of arrays, an iterable of "
             "batches, a function that returns such an iterable, or a tf.data.Dataset."
         )
-    return IterableSource(data, plan)
+    return IterableSource(data, options)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import enum
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain.data.batches import Batch, label
+from monitrain.data.graph_iterators import GraphIterators, graph_readers
 from monitrain.errors import CheckpointError, UsageError, unknown_name
+from monitrain.graph import Fetch
 
 logger = logging.getLogger("monitrain")
 
@@ -18,7 +21,7 @@ STATE_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class ReadOptions:
     """How many passes to make, which share of the data to take, and what messages call it."""
 
     epochs: int | None
@@ -32,6 +35,14 @@ class Plan:
 
     def allows(self, epoch: int) -> bool:
         return self.epochs is None or epoch < self.epochs
+
+
+class RanOut(enum.Enum):
+    """What an `OutOfRangeError` meant."""
+
+    NOT_INPUT = enum.auto()  # It did not come from the training input.
+    NEXT_EPOCH = enum.auto()  # Another epoch has begun, so the step can be tried again.
+    END = enum.auto()
 
 
 def same_kind(state: Mapping[str, Any], kind: str, role: str) -> bool:
@@ -52,7 +63,14 @@ def same_kind(state: Mapping[str, Any], kind: str, role: str) -> bool:
 class Source(abc.ABC):
     """Batches that can be looked at before they are consumed. Only `advance` moves the position.
 
+    The graph may have iterators too, beside the fed batches or instead of them. For those, call
+    `attach` while the graph is open, then `start` and `restore_iterators` in each new session.
+
     Attributes:
+        fed: Whether batches hold values. They are empty if the graph reads all its own input.
+        reads_ahead: Whether a batch may be made before the steps ahead of it have run. Python code
+            may look at the weights, so peek at its batches only when they are due.
+        can_repeat: Whether the data is all at hand, and so repeats unless told how often.
         consumed: How many batches were consumed, before a resume included.
         rewindable: Whether the data can be read more than once.
         endless: Whether one pass is known never to end.
@@ -61,16 +79,53 @@ class Source(abc.ABC):
     """
 
     kind: str
-    rewindable = True
-    endless = False
-    waiting = False
+    fed = rewindable = reads_ahead = True
+    can_repeat = endless = waiting = False
     arrays: Mapping[Any, Any] | None = None
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, options: ReadOptions) -> None:
         self.consumed = 0
-        self._plan = plan
+        self._options = options
         self._names: tuple[str, ...] | None = None
         self._required: tuple[str, ...] = ()
+        self._graph: GraphIterators | None = None
+        self._all_readers: list[tf.Operation] = []
+        self._saved_iterators: Mapping[str, Any] | None = None  # Loaded, and not yet restored.
+        self._new_session = False
+
+    def set_epochs(self, epochs: int | None) -> None:
+        """Change how many passes to make; None repeats for ever."""
+        self._options = dataclasses.replace(self._options, epochs=epochs)
+
+    def attach(self, graph: tf.Graph, fetches: Sequence[Fetch], feeds: Sequence[tf.Tensor]) -> None:
+        """Take charge of the graph's iterators. `fetches` and `feeds` are those of a whole step."""
+        self._all_readers = graph_readers(graph)
+        self._graph = GraphIterators(fetches, feeds, self._all_readers)
+
+    @property
+    def readers(self) -> list[tf.Operation]:
+        """The ops of the step that use up input inside the graph."""
+        return self._graph.readers if self._graph else []
+
+    def start(self, session: tf.compat.v1.Session) -> None:
+        """Initialise the step's iterators in a new session, before any hook could read them."""
+        if self._graph:
+            self._graph.start(session, others=self._only_hooks_read)
+            self._new_session = True
+
+    def restore_iterators(self) -> None:
+        """Move the graph's iterators to the loaded position, once hooks have initialised theirs."""
+        if self._graph and (self._new_session or self._saved_iterators):
+            self._graph.restore(self._saved_iterators, **self._graph_position())
+            self._saved_iterators, self._new_session = None, False
+
+    def ran_out(self, op: tf.Operation | None) -> RanOut:
+        """Say what an `OutOfRangeError` from `op` meant, and begin the next epoch if one is due."""
+        if op is None or op not in self.readers:
+            return RanOut.NOT_INPUT
+        if self.consumed == 0:
+            raise UsageError(f"The graph's input {op.name} is empty.")
+        return RanOut.END
 
     def bind(self, names: Sequence[str], *, required: Iterable[str]) -> None:
         """Give the model's input names, in order. Every batch is checked against them."""
@@ -87,6 +142,7 @@ class Source(abc.ABC):
         """Write up to `n` of the next batches to the rows of `buffers`, and return how many.
 
         It stops before the end, an error, another shape, or a value that the cast would change.
+        Without `reads_ahead` it writes only the batches already peeked, or else one.
         """
 
     @abc.abstractmethod
@@ -110,17 +166,22 @@ class Source(abc.ABC):
 
     @property
     def inexact(self) -> str | None:
-        """Which part of the data cannot resume exactly, and why."""
-        return None
+        """Which part of the data cannot resume exactly, and why. Ask after `restore_iterators`."""
+        return self._inexact() or (
+            self._graph.inexact(others=self._only_hooks_read) if self._graph else None
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the consumed batches, as JSON whose leaves may also be bytes."""
         common = {"version": STATE_VERSION, "kind": self.kind, "consumed": self.consumed}
-        return common | self._state()
+        iterators = self._saved_iterators or (self._graph.state_dict() if self._graph else {})
+        return common | self._state() | dict(iterators)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if same_kind(state, self.kind, self._plan.role):
+        if same_kind(state, self.kind, self._options.role):
             self._restore(state)
+            iterators = {key: state[key] for key in ("iterators", "pipelines") if key in state}
+            self._saved_iterators = iterators if state.get("iterators") else None
         else:
             self._start_epoch(state["epoch"])
         self.consumed = state.get("consumed", 0)
@@ -151,6 +212,18 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def _start_epoch(self, epoch: int) -> None: ...
 
+    def _inexact(self) -> str | None:
+        return None
+
+    def _graph_position(self) -> dict[str, int]:
+        """How far to read in a pipeline of the graph whose saved state cannot be used."""
+        return {"batches": self.consumed}
+
+    @property
+    def _only_hooks_read(self) -> bool:
+        """Whether the step takes no input, as when hooks run a GAN's updates."""
+        return not self.fed and not self.readers
+
     def _check_columns(self, columns: Collection[Any], where: str = "The") -> None:
         if self._names is None:
             return
@@ -163,5 +236,5 @@ class Source(abc.ABC):
                     f"It has no {', '.join(map(repr, missing))}, which the model needs; "
                     f"it has {', '.join(repr(label(key)) for key in columns) or 'nothing'}."
                 )
-            title = f"{where} {self._plan.role} does not match the model's inputs."
+            title = f"{where} {self._options.role} does not match the model's inputs."
             raise UsageError("\n  ".join([title, *problems]))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monitrain.data.batches import Batch, copy_rows, is_batch, is_mapping
-from monitrain.data.source import Plan, Source, logger
+from monitrain.data.source import ReadOptions, Source, logger
 from monitrain.errors import UsageError
 
 _LONGEST_FILL_SECS = 0.2  # Data that slows down must not hold up a signal.
@@ -26,8 +26,8 @@ class Position(NamedTuple):
 class StreamSource(Source):
     """Subclasses open an epoch at a position; this queues, shares out and names the batches."""
 
-    def __init__(self, plan: Plan, length: int | None) -> None:
-        super().__init__(plan)
+    def __init__(self, options: ReadOptions, length: int | None) -> None:
+        super().__init__(options)
         self._length = length  # Batches in an epoch: as declared, or as last counted.
         self._declared_length = length
         self._move_to(Position(0, 0))
@@ -43,6 +43,8 @@ class StreamSource(Source):
 
     def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:
         filled, deadline = 0, time.monotonic() + _LONGEST_FILL_SECS
+        if not self.reads_ahead:
+            n = min(n, max(1, len(self._queue)))
         try:
             for batch in self._upcoming(min([n, *map(len, buffers.values())])):
                 if len(batch) != len(buffers):
@@ -73,7 +75,7 @@ class StreamSource(Source):
 
     @property
     def total_batches(self) -> int | None:
-        epochs, workers = self._plan.epochs, self._plan.workers
+        epochs, workers = self._options.epochs, self._options.workers
         if epochs is None or self._length is None:
             return None
         epoch, read = self._position
@@ -83,7 +85,7 @@ class StreamSource(Source):
 
     @property
     def finished_epochs(self) -> bool:
-        return not self._plan.allows(self._position.epoch)
+        return not self._options.allows(self._position.epoch)
 
     @abc.abstractmethod
     def _open(self, position: Position) -> Iterator[Any]:
@@ -114,7 +116,7 @@ class StreamSource(Source):
             n or "an unknown number of" for n in (state["length"], self._declared_length)
         )
         logger.warning(
-            f"The {self._plan.role} had {before} batches and now has {now} batches, "
+            f"The {self._options.role} had {before} batches and now has {now} batches, "
             f"so it goes on from the start of epoch {state['epoch'] + 1}."
         )
         self._start_epoch(state["epoch"])
@@ -124,7 +126,7 @@ class StreamSource(Source):
 
     def _skip(self, batches: Iterator[Any], count: int) -> Iterator[Any]:
         if count:
-            logger.info(f"Reading past {count} batches of the {self._plan.role} to resume.")
+            logger.info(f"Reading past {count} batches of the {self._options.role} to resume.")
         return itertools.islice(batches, count, None)
 
     def _upcoming(self, n: int) -> Iterator[Batch]:
@@ -138,12 +140,12 @@ class StreamSource(Source):
         if self._error is not None:
             raise self._error
         try:
-            while not self._dry and self._plan.allows(self._cursor.epoch):
+            while not self._dry and self._options.allows(self._cursor.epoch):
                 if self._batches is None:
                     self._batches = self._open(self._cursor)
                 group = self._next_group(self._batches)
-                if len(group) == self._plan.workers:
-                    self._queue.append((self._cursor, group[self._plan.worker]))
+                if len(group) == self._options.workers:
+                    self._queue.append((self._cursor, group[self._options.worker]))
                     self._cursor = Position(self._cursor.epoch, self._cursor.read + len(group))
                     return True
                 self._end_epoch(self._cursor.read + len(group))
@@ -154,27 +156,27 @@ class StreamSource(Source):
 
     def _next_group(self, batches: Iterator[Any]) -> list[Any]:
         """A batch for each worker, or fewer at the end of an epoch."""
-        return list(itertools.islice(batches, self._plan.workers))
+        return list(itertools.islice(batches, self._options.workers))
 
     def _end_epoch(self, length: int) -> None:
-        plan, epoch = self._plan, self._cursor.epoch
+        options, epoch = self._options, self._cursor.epoch
         self._batches = None
         if self._cursor.read:
             self._length, self._cursor = length, Position(epoch + 1, 0)
             self._dry = not self.rewindable
         elif length:
             raise UsageError(
-                f"The {plan.role} has {length} batches, too few for {plan.workers} workers."
+                f"The {options.role} has {length} batches, too few for {options.workers} workers."
             )
         elif epoch == 0:
             used = "" if self.rewindable else " An iterator can be read only once."
-            raise UsageError(f"The {plan.role} is empty: it gave no batches.{used}")
+            raise UsageError(f"The {options.role} is empty: it gave no batches.{used}")
         else:
             self._dry = True
-        expected_more = self.rewindable or plan.epochs is not None
-        if self._dry and expected_more and plan.allows(self._cursor.epoch):
+        expected_more = self.rewindable or options.epochs is not None
+        if self._dry and expected_more and options.allows(self._cursor.epoch):
             logger.warning(
-                f"The {plan.role} has no batches for epoch {self._cursor.epoch + 1}, as an "
+                f"The {options.role} has no batches for epoch {self._cursor.epoch + 1}, as an "
                 "iterator can be read only once. Pass a function that makes one for each epoch."
             )
 
@@ -184,13 +186,13 @@ class StreamSource(Source):
         if values:
             if self._names is None:
                 raise UsageError(
-                    f"{where} {self._plan.role} is a {type(raw).__name__}. It must be a mapping, "
-                    "as there are no model inputs to match it to by position."
+                    f"{where} {self._options.role} is a {type(raw).__name__}. It must be a "
+                    "mapping, as there are no model inputs to match it to by position."
                 )
             free = [name for name in self._names if name not in batch]
             if len(values) > len(free):
                 raise UsageError(
-                    f"{where} {self._plan.role} has {len(batch) + len(values)} values, but the "
+                    f"{where} {self._options.role} has {len(batch) + len(values)} values, but the "
                     f"model has {len(self._names)} inputs: {', '.join(map(str, self._names))}."
                 )
             batch.update(zip(free, values, strict=False))

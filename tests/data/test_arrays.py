@@ -146,7 +146,6 @@ def test_pandas_lists_and_tensors_are_columns():
         ((np.zeros(3), np.zeros(3)), "not with a batch"),
         ([[1, 2], [3, 4]], "not with a batch"),
         ("train.csv", "'train.csv'"),
-        (None, "None"),
         (lambda epoch: [], "no arguments"),
         ({"x": [1], "yy": [1]}, "Unknown input 'yy'. Did you mean 'y'. Valid choices: x, y"),
         ({"y": [1]}, "no 'x', which the model needs"),

@@ -99,7 +99,7 @@ def test_an_error_waits_for_its_turn():
         raise error
 
     source = bound(failing)
-    assert source.fill({"x": np.zeros((4, 1))}, 4) == len(source.peek(4)) == 2
+    assert len(source.peek(4)) == source.fill({"x": np.zeros((4, 1))}, 4) == 2
     source.advance(2)
     for _ in range(2):
         with pytest.raises(OSError) as caught:
