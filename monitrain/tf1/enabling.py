@@ -1,0 +1,59 @@
+"""`enable`: the one switch, which arranges all else to happen as the program imports things."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable, Iterable
+
+from monitrain.errors import UsageError, unknown_name
+from monitrain.tf1 import extra, imports, loading, python2, settings
+
+_FEED_CHECKS = ("error", "warn", "off")
+
+
+def enable(*, libraries: Iterable[str] = (), check_feeds: str | None = None) -> None:
+    """From now on, `import tensorflow` in your code and its child processes gives TensorFlow 1.
+
+    Call it before importing TensorFlow or Keras. It lasts as long as the process.
+
+    Args:
+        libraries: Installed packages that are TensorFlow 1 code too, by their import names.
+        check_feeds: "error", the default, refuses a bad run, "warn" logs the problem, and "off"
+            does neither.
+    """
+    configure(libraries, check_feeds)
+    imports.set_libraries(settings.read().libraries)
+    _install()
+
+
+def configure(libraries: Iterable[str], check_feeds: str | None) -> None:
+    """Check and store the arguments of `enable`, for this process and those that it starts."""
+    if check_feeds not in (None, *_FEED_CHECKS):
+        raise UsageError(unknown_name("check_feeds", check_feeds, _FEED_CHECKS))
+    names = [libraries] if isinstance(libraries, str) else list(libraries)
+    for name in names:
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise UsageError(f"Name the library {name!r} as an import statement would.")
+    if extra.keras_package() == "tf_keras":
+        os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    before = settings.read()
+    settings.write(
+        settings.Settings(sorted({*before.libraries, *names}), check_feeds or before.check_feeds)
+    )
+
+
+@functools.cache
+def _install() -> None:
+    if "tensorflow" in sys.modules:
+        _later("keras", "require_keras_2")()
+    loading.after_import("tensorflow", _later("internals", "restore"))
+    loading.after_import(extra.keras_package(), _later("keras", "restore"))
+    loading.around_import("tensorflow_estimator", _later("estimator", "revived"))
+    imports.install()
+    python2.explain_uncaught_errors()
+
+
+def _later(module: str, function: str) -> Callable:
+    """A function of a module here that imports TensorFlow, and so must not load yet."""
+    return lambda: getattr(importlib.import_module(f"monitrain.tf1.{module}"), function)()

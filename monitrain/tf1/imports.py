@@ -1,0 +1,88 @@
+"""Sends the user's import statements, and nobody else's, to `modules.serve`."""
+
+import builtins
+import functools
+import importlib
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping, Sequence
+from types import FrameType, ModuleType
+from typing import Any
+
+from monitrain.tf1 import modules
+
+_libraries: tuple[str, ...] = ()
+_import = builtins.__import__
+_import_module = importlib.import_module
+
+
+def install() -> None:
+    global _import
+    _import = builtins.__import__
+    builtins.__import__ = _import_statement  # type: ignore[assignment]
+    importlib.import_module = _import_by_name
+
+
+def set_libraries(names: Iterable[str]) -> None:
+    global _libraries
+    _libraries = tuple(f"{name}." for name in names)
+
+
+def is_users(module: str, file: str | None) -> bool:
+    """Whether this is TensorFlow 1 code: all is, but installed libraries that nobody named."""
+    if module == "__main__" or f"{module}.".startswith(_libraries):
+        return True
+    if module.partition(".")[0] == "monitrain":
+        return False
+    return not file or not _is_installed(file)
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    homes = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    path = os.path.abspath(file)
+    return bool({"site-packages", "dist-packages"} & {*path.split(os.sep)}) or path.startswith(
+        tuple(os.path.join(home, "") for home in homes if home != sys.prefix)
+    )
+
+
+def _is_users_frame(frame: FrameType) -> bool:
+    """Code from no file, as `exec` runs, belongs to whoever ran it."""
+    while not frame.f_globals.get("__file__") and frame.f_back:
+        if frame.f_globals.get("__name__") == "__main__":  # A notebook's cell.
+            break
+        frame = frame.f_back
+    return is_users(frame.f_globals.get("__name__") or "", frame.f_globals.get("__file__"))
+
+
+def _import_statement(
+    name: str,
+    globals: Mapping[str, Any] | None = None,
+    locals: Mapping[str, Any] | None = None,
+    fromlist: Sequence[str] | None = (),
+    level: int = 0,
+) -> ModuleType:
+    try:
+        top = name.partition(".")[0]
+        # Native code, such as pickle, passes an empty list and then looks in sys.modules.
+        if level or top not in modules.PACKAGES or fromlist == []:
+            return _import(name, globals, locals, fromlist, level)  # type: ignore[arg-type]
+        if not _is_users_frame(sys._getframe(1)):
+            return _import(name, globals, locals, fromlist, level)  # type: ignore[arg-type]
+        module = modules.serve(name)
+        for member in fromlist or ():
+            if member != "*":
+                modules.import_from(name, member)
+        return module if fromlist else modules.serve(top)
+    except BaseException as error:
+        # Leave this frame out, so that a traceback reads as it does without monitrain.
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        raise
+
+
+def _import_by_name(name: str, package: str | None = None) -> ModuleType:
+    if name.partition(".")[0] in modules.PACKAGES and _is_users_frame(sys._getframe(1)):
+        return modules.serve(name)
+    return _import_module(name, package)

@@ -1,0 +1,55 @@
+"""Runs code when a module is imported, so that nothing loads before the program asks for it."""
+
+import contextlib
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Wrapper = Callable[[], contextlib.AbstractContextManager[Any]]
+
+_wrappers: defaultdict[str, list[Wrapper]] = defaultdict(list)
+
+
+def around_import(name: str, wrapper: Wrapper) -> None:
+    """Run the module `name` inside `wrapper()`. If it has run already, enter and leave now."""
+    if name in sys.modules:
+        with wrapper():
+            return
+    _wrappers[name].append(wrapper)
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+
+
+def after_import(name: str, action: Callable[[], None]) -> None:
+    """Call `action` once the module `name` has run, which may be now."""
+
+    @contextlib.contextmanager
+    def wrapper() -> Iterator[None]:
+        yield
+        action()
+
+    around_import(name, wrapper)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _wrappers:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not _Finder)
+        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+        if spec:
+            execute = spec.loader.exec_module
+
+            def execute_wrapped(module: ModuleType) -> None:
+                with contextlib.ExitStack() as stack:
+                    for wrapper in _wrappers[name]:
+                        stack.enter_context(wrapper())
+                    execute(module)
+                del _wrappers[name]
+
+            spec.loader.exec_module = execute_wrapped
+        return spec

@@ -1,0 +1,45 @@
+"""Python runs this as it starts, in the program of `monitrain run` and in its child processes.
+
+A child may be another Python, so the top level is written for any version.
+"""
+
+import json
+import os
+import sys
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def enable_tf1():
+    import importlib.util
+
+    if not importlib.util.find_spec("monitrain"):  # The parent ran from a checkout.
+        sys.path.append(os.path.normpath(os.path.join(HERE, "..", "..", "..")))
+    from monitrain.tf1 import enable, loading
+
+    loading.around_import("tensorflow", load_quietly)
+    enable()
+
+
+def load_quietly():
+    from monitrain.cli import startup
+
+    startup.configure()
+    return startup.quietly()
+
+
+def run_hidden_sitecustomize():
+    """This file is ahead of any that the installation has."""
+    this = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401
+    except ImportError as error:
+        sys.modules["sitecustomize"] = this
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+
+
+sys.path[:] = [path for path in sys.path if os.path.abspath(path) != HERE]
+if json.loads(os.environ.get("MONITRAIN_TF1", "{}")).get("prefix") == sys.prefix:
+    enable_tf1()
+run_hidden_sitecustomize()
