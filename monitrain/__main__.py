@@ -1,6 +1,6 @@
 import sys
 
-from monitrain.cli import run
+from monitrain.cli.app import run
 
 if __name__ == "__main__":
     sys.exit(run())

@@ -1,5 +1,5 @@
 """The command line. Importing it loads no TensorFlow."""
 
-from monitrain.cli.app import main, run
+from monitrain.cli.app import main
 
-__all__ = ["main", "run"]
+__all__ = ["main"]

@@ -18,6 +18,7 @@ from monitrain.cli.call import HELP, Call, HelpShown, Script
 from monitrain.errors import MonitrainError, UsageError, unknown_name
 
 COMMANDS = {
+    "run": "Run a TensorFlow 1 program, unedited.",
     "train": "Train a model, or resume a run.",
     "check": "Find every problem that shows without training, and say how steps will run.",
     "evaluate": "Print a trained model's loss and metrics.",
@@ -78,6 +79,8 @@ def _dispatch(arguments: list[str], script: Script | None) -> int:
     program = _program(script)
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:], "--help"]
+    if arguments[:1] == ["run"]:  # The arguments after the script's name are the script's.
+        return importlib.import_module("monitrain.cli.run").main(arguments[1:])
     if arguments == ["--version"]:
         terminal.say(f"monitrain {monitrain.__version__}")
         return 0

@@ -5,7 +5,7 @@ import types
 import pytest
 from absl import flags
 
-from monitrain.cli import run
+from monitrain.cli.app import run
 
 LINE = """
 from __future__ import annotations

@@ -91,7 +91,7 @@ def test_a_sweep_ignores_tf_config_and_its_parent_needs_no_tensorflow(monkeypatc
     monkeypatch.setenv("TF_CONFIG", "a trial that read this would fail")
     script = """
 import sys
-from monitrain.cli import run
+from monitrain.cli.app import run
 command = "sweep --run_dir=s --grid=hidden=2 --last_step=1 --noprogress".split()
 assert run(command) == run(command) == 0
 assert "tensorflow" not in sys.modules

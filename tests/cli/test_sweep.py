@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from monitrain.cli import run
+from monitrain.cli.app import run
 
 MODEL = """
 from tests.support import blobs, classifier
