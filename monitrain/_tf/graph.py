@@ -48,3 +48,10 @@ def is_registered_read_only(op_type: str) -> bool:
 def control_outputs(op: tf.Operation) -> list[tf.Operation]:
     """The ops that have a control dependency on `op`."""
     return op._control_outputs
+
+
+def config_of(session: tf.compat.v1.Session) -> tf.compat.v1.ConfigProto:
+    """A copy of the config that `session` was made with."""
+    config = tf.compat.v1.ConfigProto()
+    config.MergeFrom(getattr(session, "_config", None) or tf.compat.v1.ConfigProto())
+    return config

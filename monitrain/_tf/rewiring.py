@@ -7,44 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.framework import function_def_to_graph, ops, random_seed
+from tensorflow.python.framework import function_def_to_graph, ops
 from tensorflow.python.ops import handle_data_util
 
 from monitrain._tf.graph import function_def
 
 _COPY = "__copy"
-LOOPS = frozenset({"While", "StatelessWhile"})
-_CALLS = LOOPS | {
-    *("If", "StatelessIf", "Case", "StatelessCase"),
-    *("PartitionedCall", "StatefulPartitionedCall"),
-}
-
-
-def is_call(op: tf.Operation) -> bool:
-    """Whether `op` runs functions as part of the step, which those of `tf.data` are not."""
-    return op.type in _CALLS or op.graph._is_function(op.type)
-
-
-def callees(graph: tf.Graph, node: Any) -> list[str]:
-    """The functions that a `NodeDef` runs as part of the step, in a stable order."""
-    if node.op in _CALLS:
-        return [function.name for function in _function_attrs(node)]
-    return [node.op] if graph._is_function(node.op) else []
-
-
-def rename_callees(node: Any, names: Sequence[str]) -> None:
-    """Make a `NodeDef` run other functions, given in the order of `callees`."""
-    if node.op not in _CALLS:
-        (node.op,) = names
-    for function, name in zip(_function_attrs(node), names, strict=False):
-        function.name = name
-
-
-def _function_attrs(node: Any) -> list[Any]:
-    attrs = (node.attr[name] for name in sorted(node.attr))
-    return [
-        function for attr in attrs for function in (attr.func, *attr.list.func) if function.name
-    ]
 
 
 def copy_name(graph: tf.Graph, original: str) -> str:
@@ -128,22 +96,19 @@ def add_node(graph: tf.Graph, node: Any, inputs: Sequence[tf.Tensor]) -> tf.Oper
         return graph._create_op_internal(node.op, inputs, name=node.name, attrs=dict(node.attr))
 
 
-def open_function(graph: tf.Graph, name: str) -> Any:
-    """A copy to edit of one of `graph`'s functions: a graph with `inputs` and `outputs`."""
+def function_as_graph(graph: tf.Graph, name: str, used: Sequence[str]) -> Any:
+    """A copy of one of `graph`'s functions as a graph, which also holds the functions `used`."""
     definition = copy.deepcopy(function_def(graph, name))
     with graph.as_default():
         body = function_def_to_graph.function_def_to_graph(definition, propagate_device_spec=True)
-    pending = list(definition.node_def)  # The copy needs the functions it uses, at any depth.
-    for node in pending:
-        for used in [node.op, *(function.name for function in _function_attrs(node))]:
-            if graph._is_function(used) and not body._is_function(used):
-                body._add_function(graph._get_function(used))
-                pending += function_def(graph, used).node_def
+    for other in used:
+        if not body._is_function(other):
+            body._add_function(graph._get_function(other))
     return body
 
 
 def define(graph: tf.Graph, body: Any, without: Collection[tf.Operation] = ()) -> Any:
-    """The `FunctionDef` of `body`, from `open_function`, under a new name, less some dead ops."""
+    """The `FunctionDef` of `body`, an opened function, under a new name, less some dead ops."""
     attrs = dict(function_def(graph, body.name).attr)
     attrs.pop("_input_shapes", None)
     function = atomic_function.from_func_graph(copy_name(graph, body.name), body, attrs)
@@ -195,8 +160,3 @@ def forward_graphs(graph: tf.Graph) -> list[tf.Graph]:
     forward = [graph._forward_graph] if hasattr(graph, "_forward_graph") else []
     captured = getattr(graph, "external_captures", ())
     return [*forward, graph, *(t.graph for t in captured if tf.is_symbolic_tensor(t))]
-
-
-def automatic_seeds(graph: tf.Graph | None) -> range:
-    """The op-level seeds that TensorFlow chose in `graph`, for ops that were given none."""
-    return range(0 if graph is None else random_seed._graph_to_seed_dict.get(graph, 0))

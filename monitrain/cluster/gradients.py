@@ -13,7 +13,7 @@ import tensorflow as tf
 from monitrain._tf.cluster import passing_gradients
 from monitrain._tf.rewiring import set_input
 from monitrain.errors import UsageError
-from monitrain.graph import source_line, upstream, walk
+from monitrain.graph import downstream, is_handle, name_and_line, upstream, walk
 from monitrain.model import Model
 from monitrain.model.validation import flatten
 
@@ -73,8 +73,7 @@ def tapping() -> Iterator[list[Gradients]]:
 
 
 def is_variable(x: Any) -> bool:
-    is_handle = tf.is_tensor(x) and (x.dtype == tf.resource or x.dtype != x.dtype.base_dtype)
-    return isinstance(x, tf.Variable) or is_handle
+    return isinstance(x, tf.Variable) or (tf.is_tensor(x) and is_handle(x))
 
 
 def _of_any_length(tensor: tf.Tensor) -> tf.Tensor:
@@ -103,38 +102,25 @@ def of_step(model: Model, calls: Iterable[Gradients]) -> list[Gradients]:
         )
     losses = [loss for call in found for loss in call.losses]
     forward = upstream(losses)
-    of_batch = downstream(input_tensors(model), forward)
-    of_gradients = downstream([tap for call in found for tap in call.taps], forward)
+    of_batch = downstream(input_tensors(model), forward, control=False)
+    of_gradients = downstream([tap for call in found for tap in call.taps], forward, control=False)
     for loss in losses:
         if loss.op in of_gradients:
             raise UsageError(
-                f"All-reduce cannot average the gradient of {_named(loss.op)}, which is itself "
-                "computed from variables' gradients. Use parameter servers, or one device."
+                f"All-reduce cannot average the gradient of {name_and_line(loss.op)}, which "
+                "is itself computed from variables' gradients. Use parameter servers, or one "
+                "device."
             )
         if total := _batch_sum(loss, of_batch):
             raise UsageError(
                 f"All-reduce averages gradients, so the loss must be a mean over the batch, but "
-                f"{_named(total)} makes it a sum. Use tf.reduce_mean."
+                f"{name_and_line(total)} makes it a sum. Use tf.reduce_mean."
             )
     return found
 
 
 def input_tensors(model: Model) -> list[tf.Tensor]:
     return tf.nest.flatten(list(model.inputs.values()), expand_composites=True)
-
-
-def downstream(
-    tensors: Iterable[tf.Tensor],
-    within: Collection[tf.Operation],
-    stops: Collection[tf.Operation] = (),
-) -> Collection[tf.Operation]:
-    """Those of `within` whose values follow from `tensors`, by a path with none of `stops`."""
-
-    def users(outputs: Iterable[tf.Tensor]) -> list[tf.Operation]:
-        found = (op for tensor in outputs for op in tensor.consumers())
-        return [op for op in found if op in within and op not in stops]
-
-    return walk(users(tensors), lambda op: users(op.outputs)).keys()
 
 
 def batch_rows(model: Model, needed: Iterable[tf.Tensor]) -> tf.Tensor:
@@ -158,8 +144,3 @@ def _batch_sum(loss: tf.Tensor, of_batch: Collection[tf.Operation]) -> tf.Operat
     sums = (op for op in walk([loss.op], terms) if op.type in ("Sum", "L2Loss"))
     over_rows = (op for op in sums if op.inputs[0].shape.rank and op.inputs[0].shape[0] is None)
     return next((op for op in over_rows if op in of_batch), None)
-
-
-def _named(op: tf.Operation) -> str:
-    line = source_line(op)
-    return f"{op.name} ({line})" if line else op.name

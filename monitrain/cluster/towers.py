@@ -8,15 +8,23 @@ import tensorflow as tf
 
 from monitrain._tf.cluster import set_device
 from monitrain._tf.graph import editing
-from monitrain._tf.rewiring import move_waiters, set_input
+from monitrain._tf.rewiring import move_waiters
 from monitrain.cluster.gradients import Gradients, batch_rows, is_variable, source, supply
-from monitrain.compiler.isolation import copy_ops
-from monitrain.compiler.randomness_scan import draws
 from monitrain.errors import UsageError
-from monitrain.graph import changes_state, is_write, op_of, upstream, walk
+from monitrain.graph import (
+    ENTERS,
+    Copies,
+    changes_state,
+    copy_ops,
+    downstream,
+    draws,
+    is_random_type,
+    is_write,
+    upstream,
+)
 from monitrain.model import Model
 
-_OF_A_V1_LOOP = {"Enter", "RefEnter", "StackV2", "TensorArrayV3"}
+_OF_A_V1_LOOP = ENTERS | {"StackV2", "TensorArrayV3"}
 
 
 def replicate(model: Model, calls: Sequence[Gradients], count: int) -> Model:
@@ -34,13 +42,13 @@ def replicate(model: Model, calls: Sequence[Gradients], count: int) -> Model:
         shares = tf.unstack(sizes / rows, count)
         parts = {column: tf.split(column, sizes, num=count) for column in columns}
         towers = [
-            _tower(model.graph, ops, {column: parts[column][i] for column in columns}, device)
+            _tower(ops, {column: parts[column][i] for column in columns}, i, device)
             for i, device in enumerate(devices)
         ]
 
         def weighted(tensor: tf.Tensor) -> list[tf.Tensor]:  # An empty tower's mean is NaN.
             return [
-                tf.math.multiply_no_nan(tower.get(tensor, tensor), tf.cast(share, tensor.dtype))
+                tf.math.multiply_no_nan(tower[tensor], tf.cast(share, tensor.dtype))
                 for tower, share in zip(towers, shares, strict=True)
             ]
 
@@ -50,7 +58,7 @@ def replicate(model: Model, calls: Sequence[Gradients], count: int) -> Model:
             for values, indices in call.sparse:
                 supply(values, tf.concat(weighted(source(values)), 0))
                 own = source(indices)
-                supply(indices, tf.concat([tower.get(own, own) for tower in towers], 0))
+                supply(indices, tf.concat([tower[own] for tower in towers], 0))
         if loss is None:
             return model
         mean = tf.add_n(weighted(loss), name="loss")
@@ -82,13 +90,10 @@ def _columns(model: Model, needed: Collection[tf.Operation]) -> list[tf.Tensor]:
 
 def _per_tower(columns: list[tf.Tensor], needed: Collection[tf.Operation]) -> list[tf.Operation]:
     """What follows from the batch or from chance. An update stays single, as it is run once."""
-    users: dict[tf.Operation, list[tf.Operation]] = {op: [] for op in needed}
-    for op in needed:
-        for before in () if is_write(op.type) else (*op.inputs, *op.control_inputs):
-            users[op_of(before)].append(op)
-    first = [user for column in columns for user in users[column.op]]
-    first += [op for op in needed if op.type in _OF_A_V1_LOOP or draws(op)]
-    ops = list(walk(first, users.__getitem__))
+    allowed = {op for op in needed if not is_write(op.type)}
+    first = [op for op in needed if op.type in _OF_A_V1_LOOP or draws(op)]
+    reached = downstream([*columns, *first], allowed)
+    ops = [op for op in needed if op in reached]
     if writer := next(filter(changes_state, ops), None):
         raise UsageError(
             f"With devices > 1, {writer.name} would update its variables once on each device. "
@@ -98,13 +103,15 @@ def _per_tower(columns: list[tf.Tensor], needed: Collection[tf.Operation]) -> li
 
 
 def _tower(
-    graph: tf.Graph, ops: list[tf.Operation], parts: dict[tf.Tensor, tf.Tensor], device: str
-) -> dict[Any, Any]:
-    copies = copy_ops(graph, ops, set(parts))
+    ops: list[tf.Operation], parts: dict[tf.Tensor, tf.Tensor], index: int, device: str
+) -> Copies:
+    def reseed(node: Any) -> None:  # Or every tower would draw the same noise for its rows.
+        if is_random_type(node.op) and (node.attr["seed"].i or node.attr["seed2"].i):
+            node.attr["seed"].i += index << 32
+
+    with tf.name_scope(f"tower_{index}"):
+        copies = copy_ops(ops, parts, edit=reseed, own_functions=True)
     for op in ops:
-        for index, tensor in enumerate(op.inputs):
-            if tensor in parts:
-                set_input(copies[op], index, parts[tensor])
         if not any(map(is_variable, op.inputs)):  # Such an op runs where its variable is.
             set_device(copies[op], device)
     return copies

@@ -7,23 +7,40 @@ draws and iterations, and a constant tells ops apart.
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from monitrain._tf import rewiring
+from monitrain._tf.seeds import automatically_seeded
 from monitrain.compiler.randomness_frames import FrameKeys, first_iteration
-from monitrain.compiler.randomness_scan import RANDOM_OPS, is_random, nodes_within
 from monitrain.compiler.randomness_twins import Stream, has_twin, make_twin
-from monitrain.graph import Fetch, op_of, source_line, walk
+from monitrain.graph import (
+    BRANCHES,
+    LOOPS,
+    PYTHON_OPS,
+    Fetch,
+    callees,
+    functions_under,
+    inner_nodes,
+    is_call,
+    is_random,
+    is_random_type,
+    op_of,
+    open_function,
+    plain_variables,
+    rename_functions,
+    source_line,
+    walk,
+)
 
 _STATE = ("__monitrain_randomness",)  # Collections under a tuple stay out of saved graphs.
 _KEY_WEIGHTS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)
-_PYTHON_OPS = {"PyFunc", "EagerPyFunc"}
 _SHUFFLING_QUEUES = {"RandomShuffleQueue", "RandomShuffleQueueV2"}
-_SUSPECTS = RANDOM_OPS | _PYTHON_OPS | _SHUFFLING_QUEUES | {"SymbolicGradient"}
+_STATEFUL_PYTHON_OPS = PYTHON_OPS - {"PyFuncStateless"}
+_SUSPECTS = _STATEFUL_PYTHON_OPS | _SHUFFLING_QUEUES | {"SymbolicGradient"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +65,9 @@ def key_random_ops(fetches: Sequence[Fetch]) -> Keyed:
         for old, new in state[0].replaced.items() if state else ():
             _move_users(old, new)  # Ops may have been built on the old one since.
         needed = _needed_ops(graph, fetches)
-        suspects = [op for op in needed if op.type in _SUSPECTS or rewiring.is_call(op)]
+        suspects = [
+            op for op in needed if op.type in _SUSPECTS or is_random_type(op.type) or is_call(op)
+        ]
         inexact = list(dict.fromkeys(note for op in suspects for note in _inexact(op)))
         targets = [op for op in suspects if _can_key(op) and not (state and op is state[0].fresh)]
         if targets:
@@ -73,10 +92,11 @@ class _GraphKey:
             self.key = tf.compat.v1.placeholder_with_default(fresh, [2], name="key")
             self.keys = FrameKeys(tf.reduce_sum(self.key * _KEY_WEIGHTS, keepdims=True))
 
-    def apply(self, ops: Iterable[tf.Operation]) -> None:
+    def apply(self, ops: Sequence[tf.Operation]) -> None:
+        site = _Site(self.key.graph, unseeded=_clashing(self.key.graph, ops))
         aliases = rewiring.aliases(self.key.graph)
         for op in ops:
-            new = self.replaced[op] = _replace(op, self.keys, _Site(self.key.graph))
+            new = self.replaced[op] = _replace(op, self.keys, site)
             aliases[op] = new.op
             aliases.update(zip(op.outputs, new.outputs, strict=False))
 
@@ -89,18 +109,35 @@ class _Replacement:
 
 @dataclasses.dataclass(frozen=True)
 class _Site:
-    """Where an op is: the calls that lead from `root` to its function."""
+    """Where an op is: the calls that lead from `root` to its function.
+
+    Attributes:
+        unseeded: The names of the ops there that get a stream of their own, whatever their seed.
+    """
 
     root: tf.Graph
     path: tuple[object, ...] = ()
-    automatic_seeds: range = range(0)
+    unseeded: Collection[str] = ()
 
     def number(self, op: tf.Operation) -> int:
+        """Picks the op's stream. Ops that the user gave one seed share it, wherever they are."""
         seeds = op.get_attr("seed"), op.get_attr("seed2")
         if seeds == (0, 0):
             return _hash(self.path, op.name)
-        # TensorFlow numbers unseeded ops from 0 in every function. Only chosen seeds are shared.
-        return _hash(self.path, seeds) if seeds[1] in self.automatic_seeds else _hash(seeds)
+        # TensorFlow numbers unseeded ops from 0 in every function.
+        return _hash(self.path, seeds) if op.name in self.unseeded else _hash(seeds)
+
+
+def _clashing(graph: tf.Graph, ops: Sequence[tf.Operation]) -> set[str]:
+    """The names of those of `ops` whose automatic seed is one that the user chose for another."""
+    unseeded = automatically_seeded(graph)
+    nodes = [op.node_def for op in ops]
+    chosen = [node for node in nodes if node.name not in unseeded]
+    for function in functions_under(graph, nodes, in_step=True):
+        inner = automatically_seeded(rewiring.traced_graph(graph, function.signature.name))
+        chosen += [node for node in function.node_def if node.name not in inner]
+    seeds = {node.attr["seed2"].i for node in chosen if is_random(node)}
+    return {n.name for n in nodes if n.name in unseeded and n.attr["seed2"].i in seeds}
 
 
 def _hash(*values: object) -> int:
@@ -109,14 +146,12 @@ def _hash(*values: object) -> int:
 
 def _needed_ops(graph: tf.Graph, fetches: Sequence[Fetch]) -> dict[tf.Operation, Any]:
     """What `fetches` need, short of initial values, which `initialized_value` also leads to."""
-    keys = tf.compat.v1.GraphKeys
-    variables = graph.get_collection(keys.GLOBAL_VARIABLES)
-    variables += graph.get_collection(keys.LOCAL_VARIABLES)
+    variables = plain_variables(graph)
     initializers = {v.initializer for v in variables if isinstance(v.initializer, tf.Operation)}
     initial = {op.inputs[1] for op in initializers if len(op.inputs) > 1}
 
     def edges(op: tf.Operation) -> list[tf.Operation]:
-        initialises = op in initializers or op.type in ("Switch", "If", "StatelessIf")
+        initialises = op in initializers or op.type == "Switch" or op.type in BRANCHES
         inputs = [t.op for t in op.inputs if not (initialises and t in initial)]
         return inputs + op.control_inputs
 
@@ -124,14 +159,16 @@ def _needed_ops(graph: tf.Graph, fetches: Sequence[Fetch]) -> dict[tf.Operation,
 
 
 def _can_key(op: tf.Operation) -> bool:
-    if op.type in RANDOM_OPS:
+    if is_random_type(op.type):
         return has_twin(op.node_def)
-    return rewiring.is_call(op) and any(has_twin(n) for _, n in nodes_within(op.graph, op.node_def))
+    return any(map(has_twin, inner_nodes(op, in_step=True)))
 
 
 def _inexact(op: tf.Operation) -> Iterator[str]:
-    for function, node in [(None, op.node_def), *nodes_within(op.graph, op.node_def)]:
-        if node.op in _PYTHON_OPS:
+    functions = functions_under(op.graph, [op.node_def], in_step=True)
+    inner = [(f.signature.name, node) for f in functions for node in f.node_def]
+    for function, node in [(None, op.node_def), *inner]:
+        if node.op in _STATEFUL_PYTHON_OPS:
             reason = "runs Python code, whose state and random numbers are not saved"
         elif _is_out_of_reach(op.graph, node):
             reason = "draws random numbers from a state that cannot be saved"
@@ -143,8 +180,7 @@ def _inexact(op: tf.Operation) -> Iterator[str]:
 
 def _is_out_of_reach(graph: tf.Graph, node: Any) -> bool:
     if node.op == "SymbolicGradient":  # A `Defun`'s gradient runs the function again.
-        call = tf.compat.v1.NodeDef(op=node.attr["f"].func.name)
-        return any(is_random(inner) for _, inner in nodes_within(graph, call))
+        return any(is_random(n) for f in functions_under(graph, [node]) for n in f.node_def)
     return node.op in _SHUFFLING_QUEUES or (is_random(node) and not has_twin(node))
 
 
@@ -159,7 +195,7 @@ def _replace(op: tf.Operation, keys: FrameKeys, site: _Site) -> _Replacement:
         tf.device(op.device),
         op.graph.control_dependencies(after),
     ):
-        if op.type in RANDOM_OPS:
+        if is_random_type(op.type):
             outputs = make_twin(op, Stream(key, site.number(op)))
             new = _Replacement(outputs[0].op, outputs)
         else:
@@ -179,13 +215,13 @@ def _move_users(old: tf.Operation, new: _Replacement) -> None:
 def _keyed_call(op: tf.Operation, key: tf.Tensor, site: _Site) -> tf.Operation:
     """A call like `op` that passes the key as a last argument, or as a last loop variable."""
     node = op.node_def
-    is_loop = op.type in rewiring.LOOPS
-    names = [
+    is_loop = op.type in LOOPS
+    names = {
         # A loop's functions come in the order body, cond.
-        _keyed_function(op, name, index, site, advance=is_loop and index == 0)
-        for index, name in enumerate(rewiring.callees(op.graph, node))
-    ]
-    rewiring.rename_callees(node, names)
+        name: _keyed_function(op, name, index, site, advance=is_loop and index == 0)
+        for index, name in enumerate(callees(node))
+    }
+    rename_functions(node, names)
     node.name = op.type
     node.attr.pop("_output_shapes", None)
     if is_loop:
@@ -200,9 +236,9 @@ def _keyed_call(op: tf.Operation, key: tf.Tensor, site: _Site) -> tf.Operation:
 
 def _keyed_function(call: tf.Operation, name: str, index: int, site: _Site, advance: bool) -> str:
     """Copy a function for this one call, keyed on a new last argument. Returns the copy's name."""
-    automatic = rewiring.automatic_seeds(rewiring.traced_graph(site.root, name))
-    site = _Site(site.root, (*site.path, call.name, index), automatic)
-    body = rewiring.open_function(call.graph, name)
+    unseeded = automatically_seeded(rewiring.traced_graph(site.root, name))
+    site = _Site(site.root, (*site.path, call.name, index), unseeded)
+    body = open_function(call.graph, name)
     with body.as_default():
         targets = [op for op in body.get_operations() if _can_key(op)]
         key = tf.compat.v1.placeholder(tf.int64, [1], name="random_key")

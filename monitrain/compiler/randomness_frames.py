@@ -1,41 +1,16 @@
-"""Carrying the random key into v1 loops, where it has to change with every iteration.
-
-Frames are read from the edges, because an imported graph has no Python record of its loops.
-"""
+"""Carries the random key into v1 loops, where it has to change with every iteration."""
 
 import tensorflow as tf
 
 from monitrain._tf import rewiring
+from monitrain.graph import Frames
 
-_ENTERS = ("Enter", "RefEnter")
-_EXITS = ("Exit", "RefExit")
 _SPACING = 0x369DEA0F31A53F85
 
 
 def first_iteration(key: tf.Tensor) -> tf.Tensor:
     """A loop's first key. Iterations add 1, so loops under nearby keys start far apart."""
     return key * _SPACING
-
-
-class Frames:
-    """Tells which v1 loop an op is in, by following any one chain of its inputs."""
-
-    def __init__(self) -> None:
-        self._known: dict[tf.Operation, tf.Operation | None] = {}
-
-    def enter_of(self, op: tf.Operation | None) -> tf.Operation | None:
-        """An Enter op of the frame where the outputs of `op` live, or None outside all loops."""
-        path = []
-        while op is not None and op not in self._known and op.type not in _ENTERS:
-            path.append(op)
-            before = [tensor.op for tensor in op.inputs] + op.control_inputs
-            if op.type in _EXITS:
-                inner = self.enter_of(before[0])
-                before = [inner.inputs[0].op] if inner else []
-            op = next((other for other in before if "NextIteration" not in other.type), None)
-        enter = self._known.get(op, op)
-        self._known.update(dict.fromkeys(path, enter))
-        return enter
 
 
 class FrameKeys:
@@ -48,10 +23,9 @@ class FrameKeys:
 
     def beside(self, op: tf.Operation) -> tf.Tensor:
         """The key in the frame where the outputs of `op` live."""
-        enter = self._frames.enter_of(op)
-        if enter is None:
+        frame = self._frames.name_of(op)
+        if frame is None:
             return self.outermost
-        frame = enter.get_attr("frame_name")
         if frame not in self._keys:
             self._keys[frame] = self._add_loop_variable(frame)
         return self._keys[frame]

@@ -1,21 +1,27 @@
 """An iterator over a `tf.data.Dataset`, eager or in a graph, that can start at any epoch."""
 
 import abc
+import copy
 import dataclasses
 import math
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from monitrain._tf import data as private
-from monitrain._tf.graph import function_def
 from monitrain.data import iterator_state
 from monitrain.data.iterator_state import State
 from monitrain.errors import UsageError
-from monitrain.graph import called_functions, inner_nodes, upstream
+from monitrain.graph import (
+    PLACEHOLDERS,
+    VARIABLES,
+    copy_ops,
+    op_types,
+    unplace,
+    upstream,
+)
 
 
 @dataclasses.dataclass
@@ -30,7 +36,7 @@ class Reader(abc.ABC):
     """Reads elements as flat lists of arrays. Epoch n's order does not depend on other readers."""
 
     def __init__(self, dataset: tf.data.Dataset, shuffles: _Shuffles) -> None:
-        self.op_types = iterator_state.op_types(private.function_ops(dataset))
+        self.op_types = op_types(private.function_ops(dataset))
         self._reshuffles = [shuffle for shuffle in private.shuffles(dataset) if shuffle.reshuffles]
         self._repeats = any(shuffle.repeats for shuffle in self._reshuffles)
         self._me = object()
@@ -90,9 +96,12 @@ def _passes(shuffle: private.Shuffle) -> int:
     return math.prod(max(1, int(tf.get_static_value(n) or 1)) for n in shuffle.repeats)
 
 
-def open_reader(dataset: tf.data.Dataset, role: str) -> Reader:
+def open_reader(
+    dataset: tf.data.Dataset, role: str, session_config: tf.compat.v1.ConfigProto | None = None
+) -> Reader:
+    """A dataset that was built in a graph is read on the CPU, in a session of its own."""
     if tf.is_symbolic_tensor(tf.data.experimental.to_variant(dataset)):
-        return _GraphReader(dataset, role)
+        return _GraphReader(dataset, role, session_config)
     return _EagerReader(dataset)
 
 
@@ -103,11 +112,20 @@ def _kept(dataset: tf.data.Dataset, make: Any) -> Any:
     return vars(dataset)["_monitrain"]
 
 
-def _prepared(dataset: tf.data.Dataset) -> tf.Tensor:
-    """`dataset` as a variant, with the next batches made while the model trains."""
+def _prepared(dataset: tf.data.Dataset, ahead: bool) -> tf.Tensor:
+    """`dataset` as a variant. With `ahead`, the next batches are made while the model trains."""
     options = tf.data.Options()
     options.experimental_warm_start = False  # Starting an epoch must read nothing.
-    return tf.data.experimental.to_variant(dataset.prefetch(tf.data.AUTOTUNE).with_options(options))
+    if ahead:
+        dataset = dataset.prefetch(tf.data.AUTOTUNE)
+    else:
+        options.experimental_optimization.inject_prefetch = False
+    return tf.data.experimental.to_variant(dataset.with_options(options))
+
+
+def _may_read_ahead(dataset: tf.data.Dataset) -> bool:
+    """A Python generator may look at the model, so it must wait for the step before."""
+    return iterator_state.is_saveable(op_types(private.function_ops(dataset)))
 
 
 class _EagerReader(Reader):
@@ -117,7 +135,9 @@ class _EagerReader(Reader):
         self._structure = private.flat_structure(dataset)
         self._encoded = tf.variant in self._structure["output_types"]
         with private.eagerly():
-            self._variant, shuffles = _kept(dataset, lambda d: (_prepared(d), _Shuffles()))
+            self._variant, shuffles = _kept(
+                dataset, lambda d: (_prepared(d, _may_read_ahead(d)), _Shuffles())
+            )
             with tf.device(self._variant.device):
                 self._iterator = tf.raw_ops.AnonymousIteratorV3(**self._structure)
         super().__init__(dataset, shuffles)
@@ -160,7 +180,7 @@ class _GraphOps:
         variant = tf.data.experimental.to_variant(dataset)
         pipeline = upstream([variant])
         for op in pipeline:
-            if op.type in ("Placeholder", "VarHandleOp", "VariableV2"):
+            if op.type in PLACEHOLDERS | VARIABLES:
                 raise UsageError(
                     f"The {role} is a Dataset that depends on {op.name} ({op.type}), which has a "
                     "value only in the model's session. Read it in the graph through an iterator, "
@@ -174,16 +194,18 @@ class _GraphOps:
         ops = upstream([variant, *tables])
         # A session copies its graph several times for each kind of run, so the data is fed.
         data = [op.outputs[0] for op in ops if _is_large_constant(op)]
-        self.feeds = {tensor.name: tf.get_static_value(tensor) for tensor in data}
-        definition = _definition(variant.graph, ops)
         with tf.Graph().as_default() as self.graph:
-            names = [variant.name, *(table.name for table in tables)]
-            copy, *self.tables = tf.import_graph_def(definition, return_elements=names, name="")
-            self._add_iterator(tf.data.experimental.from_variant(copy, dataset.element_spec))
+            given = {t: tf.compat.v1.placeholder(t.dtype, t.shape) for t in data}
+            self.feeds = {fed: tf.get_static_value(tensor) for tensor, fed in given.items()}
+            rest = [op for op in ops if not _is_large_constant(op)]
+            copies = copy_ops(rest, given, edit=unplace)
+            self.tables = [copies[table] for table in tables]
+            copied = tf.data.experimental.from_variant(copies[variant], dataset.element_spec)
+            self._add_iterator(copied, _may_read_ahead(dataset))
 
-    def _add_iterator(self, dataset: tf.data.Dataset) -> None:
+    def _add_iterator(self, dataset: tf.data.Dataset, ahead: bool) -> None:
         structure = private.flat_structure(dataset)
-        variant = _prepared(dataset)
+        variant = _prepared(dataset, ahead)
         # Making the dataset anew for each epoch would repeat the first epoch's order.
         holder = tf.raw_ops.VarHandleOp(dtype=tf.variant, shape=[], shared_name=variant.op.name)
         self.make = tf.raw_ops.AssignVariableOp(resource=holder, value=variant)
@@ -204,33 +226,15 @@ def _is_large_constant(op: tf.Operation) -> bool:
     return op.type == "Const" and op.outputs[0].shape.num_elements() > 10_000
 
 
-def _definition(graph: tf.Graph, ops: Iterable[tf.Operation]) -> tf.compat.v1.GraphDef:
-    """`ops` and the functions they call, free to run on this machine's CPU."""
-    definition = tf.compat.v1.GraphDef(versions=graph.graph_def_versions)
-    called: set[str] = set()
-    for op in ops:
-        if _is_large_constant(op):
-            node = definition.node.add(name=op.name, op="Placeholder")
-            node.attr["dtype"].type = op.outputs[0].dtype.as_datatype_enum
-            node.attr["shape"].shape.CopyFrom(op.outputs[0].shape.as_proto())
-            continue
-        definition.node.append(op.node_def)
-        node = definition.node[-1]
-        node.device = ""
-        if "_class" in node.attr:
-            del node.attr["_class"]
-        for caller in (node, *inner_nodes(op)):
-            called.update(called_functions(caller))
-    definition.library.function.extend(filter(None, (function_def(graph, name) for name in called)))
-    return definition
-
-
 class _GraphReader(Reader):
-    def __init__(self, dataset: tf.data.Dataset, role: str) -> None:
+    def __init__(
+        self, dataset: tf.data.Dataset, role: str, session_config: tf.compat.v1.ConfigProto | None
+    ) -> None:
         super().__init__(dataset, _Shuffles())
         self._dataset = dataset  # Its graph owns the Python functions that the pipeline calls.
         self._ops = _kept(dataset, lambda d: _GraphOps(d, role))
-        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+        config = copy.deepcopy(session_config) or tf.compat.v1.ConfigProto()
+        config.device_count["GPU"], config.allow_soft_placement = 0, True
         self._session = tf.compat.v1.Session(graph=self._ops.graph, config=config)
         self._release = weakref.finalize(self, _release, self._session, self._ops)
         self._session.run(self._ops.tables, self._ops.feeds)

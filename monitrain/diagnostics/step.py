@@ -1,16 +1,27 @@
 """Tells the parts of a graph that belong to a training step from those of other towers."""
 
-import collections
 import functools
 from collections.abc import Collection, Iterable, Sequence
 
 import tensorflow as tf
 
 from monitrain._tf.graph import is_stateful
-from monitrain.graph import Fetch, is_write, op_of, upstream, walk, writers
+from monitrain.graph import (
+    PLACEHOLDERS,
+    Fetch,
+    consumers,
+    downstream,
+    is_input,
+    is_optimizer_update,
+    op_of,
+    plain_variables,
+    successors,
+    upstream,
+    walk,
+    writers,
+)
 
-_INPUT_OPS = ("IteratorGetNext", "QueueDequeue", "ReaderRead", "Unstage")
-_PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
+_FEEDABLE = PLACEHOLDERS | {"PlaceholderWithDefault"}
 
 
 class Step:
@@ -20,11 +31,7 @@ class Step:
         self.graph = fetches[0].graph
         self.feeds = set(tf.nest.flatten(list(feeds), expand_composites=True))
         self.ops = upstream(map(self.graph.as_graph_element, fetches), self.feeds)
-        variables = self.graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
-        variables += self.graph.get_collection(tf.compat.v1.GraphKeys.LOCAL_VARIABLES)
-        # The variables of a distribution strategy are wrappers, with no op of their own.
-        plain = (v for v in variables if isinstance(getattr(v, "op", None), tf.Operation))
-        self.writers = [(variable, writers(variable)) for variable in plain]
+        self.writers = [(variable, writers(variable)) for variable in plain_variables(self.graph)]
 
     def runs_any(self, ops: Iterable[tf.Operation]) -> bool:
         return any(op in self.ops for op in ops)
@@ -35,8 +42,8 @@ class Step:
     @functools.cached_property
     def changing(self) -> Collection[tf.Operation]:
         """The ops whose results can differ from one step to the next."""
-        sources = [op for op in self.ops if is_stateful(op) or op.type in _PLACEHOLDERS]
-        return walk([*sources, *map(op_of, self.feeds)], _consumers)
+        sources = [op for op in self.ops if is_stateful(op) or op.type in _FEEDABLE]
+        return downstream([*sources, *map(op_of, self.feeds)], control=False)
 
     def own(self, writes: Collection[tf.Operation]) -> list[tf.Operation]:
         """Those of `writes`, none of which the step runs, that belong to its forward pass.
@@ -48,44 +55,41 @@ class Step:
             return []
         extra = self._beyond(writes)
         batch = [op for op in self.graph.get_operations() if _is_batch(op)]
-        from_batch = walk([*batch, *(t.op for t in self.feeds if t.shape.rank != 0)], _consumers)
-        after_writes = walk(writes, _consumers)
+        from_batch = downstream(
+            [*batch, *(t.op for t in self.feeds if t.shape.rank != 0)], control=False
+        )
+        after_writes = downstream(writes, control=False)
 
         def is_foreign(op: tf.Operation) -> bool:
-            if op.type == "Placeholder" or op.type.startswith(_INPUT_OPS):
+            if op.type == "Placeholder" or is_input(op.type):
                 return True
             if op not in from_batch or op in after_writes:
                 return False
             return op.type.startswith("FusedBatchNorm") or any(
-                user not in extra and user not in self.ops for user in _consumers(op)
+                user not in extra and user not in self.ops for user in consumers(op)
             )
 
-        foreign = self._downstream(filter(is_foreign, extra), within=extra)
+        foreign = downstream(filter(is_foreign, extra), within=extra)
         taken = self._other_train_ops()
         return [write for write in writes if write not in foreign and write not in taken]
 
     def dormant(self, writes: Collection[tf.Operation]) -> Collection[tf.Operation]:
         """Ops that Keras 2 switches off, because its learning phase is not fed."""
         phases = [op for op in self.ops if op.name.endswith("keras_learning_phase")]
-        switches = walk(phases, lambda op: [u for u in _consumers(op) if _gives_bool(u)])
+        switches = walk(phases, lambda op: [u for u in consumers(op) if _gives_bool(u)])
         extra = self._beyond(writes)
-        switched = (user for op in switches for user in _consumers(op) if user in extra)
-        return self._downstream(switched, within=extra)
+        switched = (user for op in switches for user in consumers(op) if user in extra)
+        return downstream(switched, within=extra)
 
     def fetch_for(self, write: tf.Operation) -> tf.Operation | None:
         """The op that runs `write`: itself, or the end of the v1 cond that it is in."""
         fetchable = self.graph.is_fetchable
-        inside = walk([write], lambda op: () if fetchable(op) else self._followers[op])
+        inside = walk([write], lambda op: () if fetchable(op) else successors(op))
         return next(filter(fetchable, inside), None)
 
     def _beyond(self, writes: Iterable[tf.Operation]) -> dict[tf.Operation, None]:
         """What running `writes` would add to the step."""
         return dict.fromkeys(op for op in upstream(writes, self.feeds) if op not in self.ops)
-
-    def _downstream(
-        self, roots: Iterable[tf.Operation], within: Collection[tf.Operation]
-    ) -> Collection[tf.Operation]:
-        return walk(roots, lambda op: [other for other in self._followers[op] if other in within])
 
     def _other_train_ops(self) -> Collection[tf.Operation]:
         applied = [
@@ -93,28 +97,15 @@ class Step:
             for variable, writes in self.writers
             for write in writes
             if variable.trainable and write not in self.ops
-            if is_write(write.type) and "Apply" in write.type
+            if is_optimizer_update(write.type)
         ]
-        return upstream(walk(applied, lambda op: self._followers[op]))
-
-    @functools.cached_property
-    def _followers(self) -> dict[tf.Operation, list[tf.Operation]]:
-        """For each op, those that wait for it, by data or control."""
-        followers = collections.defaultdict(list)
-        for op in self.graph.get_operations():
-            for earlier in (*(tensor.op for tensor in op.inputs), *op.control_inputs):
-                followers[earlier].append(op)
-        return followers
-
-
-def _consumers(op: tf.Operation) -> list[tf.Operation]:
-    return [user for tensor in op.outputs for user in tensor.consumers()]
+        return upstream(downstream(applied))
 
 
 def _is_batch(op: tf.Operation) -> bool:
-    if op.type in _PLACEHOLDERS:
+    if op.type in _FEEDABLE:
         return op.outputs[0].shape.rank != 0 and op.outputs[0].dtype != tf.bool
-    return op.type.startswith(_INPUT_OPS)
+    return is_input(op.type)
 
 
 def _gives_bool(op: tf.Operation) -> bool:

@@ -18,7 +18,7 @@ from monitrain.feeds.problems import FeedValueError, Problem, StepRefused, cappe
 from monitrain.feeds.requests import Outline, Request, add_leaves, identify, outline, rebuild
 from monitrain.feeds.rules import Rule, broken_rules
 from monitrain.feeds.stock import merge_as_stock
-from monitrain.feeds.values import Slot, Unfit
+from monitrain.feeds.values import Unfit
 from monitrain.graph import Fetch, Signature, upstream
 
 _MODES = ("error", "warn", "off")
@@ -63,7 +63,6 @@ class FeedChecker:
         self._can_skip_hooks = can_skip_hooks
         self._plans = _Recent()
         self._flattened = _Recent()
-        self._slots = _Recent()
         self._logged: set[object] = set()
         self._signatures = weakref.WeakValueDictionary[Any, Signature]()
         self._needs = weakref.WeakKeyDictionary[Signature, Needs]()
@@ -94,16 +93,6 @@ class FeedChecker:
         shape = outline(requests)
         found = self._diagnose(self._plan(requests, shape), shape.values)
         return refusal("the step would not run", found) if found else None
-
-    def convert(self, tensor: tf.Tensor, value: Any, *, owner: str, leading: int = 0) -> np.ndarray:
-        """Check and cast one dense tensor's value, whose first `leading` axes are extra."""
-        slot = self._slots.pop(id(tensor), None) or Slot(tensor)
-        self._slots.keep(id(tensor), slot)
-        try:
-            return slot.convert(value, leading)
-        except Unfit as reason:
-            problem = slot.problem(value, owner, reason)
-        raise refusal("the data was refused", [problem])
 
     def resolve(self, key: Any) -> tuple[tf.Tensor, ...]:
         """The dense tensors behind any feed key."""

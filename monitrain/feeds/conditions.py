@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from monitrain._tf.graph import is_stateful
-from monitrain.feeds.functions import CALLS, PLACEHOLDERS, Inner
-from monitrain.graph import Signature, walk
+from monitrain.feeds.functions import Inner
+from monitrain.graph import CALLS, PLACEHOLDERS, SWITCHES, Signature, walk
 
-_SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+_SWITCHES = SWITCHES | {"_SwitchN"}
 _CARRIERS = frozenset({"Identity", "Squeeze", "LoopCond", "Enter"})
 _COMPARISONS = frozenset({"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"})
 # No optimiser can tell the result of these unless it knows every input.

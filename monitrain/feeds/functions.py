@@ -5,11 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from monitrain._tf.graph import function_def
-
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
-BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
-LOOPS = frozenset({"While", "StatelessWhile"})
-CALLS = BRANCHES | LOOPS | {"PartitionedCall", "StatefulPartitionedCall"}
+from monitrain.graph import BRANCHES, node_name
 
 
 class Function:
@@ -21,7 +17,7 @@ class Function:
         self.nodes = {node.name: node for node in definition.node_def}
         self.arguments = [argument.name for argument in signature.input_arg]
         self.positions = {name: i for i, name in enumerate(self.arguments)}
-        self.results = [_node_name(definition.ret[out.name]) for out in signature.output_arg]
+        self.results = [node_name(definition.ret[out.name]) for out in signature.output_arg]
         self.effects = list(definition.control_ret.values())
 
 
@@ -44,8 +40,4 @@ class Inner(NamedTuple):
 
     def inputs(self, *, control: bool) -> list["Inner"]:
         names = (name for name in self.node.input if control or not name.startswith("^"))
-        return [self._replace(name=_node_name(name)) for name in names]
-
-
-def _node_name(reference: str) -> str:
-    return reference.removeprefix("^").partition(":")[0]
+        return [self._replace(name=node_name(name)) for name in names]

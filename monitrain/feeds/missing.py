@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from monitrain.feeds.functions import PLACEHOLDERS
 from monitrain.feeds.needs import Unfed, hidden_in
 from monitrain.feeds.problems import MAX_SHOWN, MissingFeedError, Problem, capped, origin, spoken
 from monitrain.feeds.requests import CALLER
-from monitrain.graph import Fetch, Signature, describe, upstream
+from monitrain.graph import PLACEHOLDERS, Fetch, Signature, describe, upstream
 
 _MUST_FEED = re.compile(r"You must feed a value for placeholder tensor '(.+?)'")
 _PATH_WIDTH = 50

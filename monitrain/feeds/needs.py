@@ -12,15 +12,26 @@ import tensorflow as tf
 
 from monitrain._tf.graph import is_stateful
 from monitrain.feeds.conditions import Conditions
-from monitrain.feeds.functions import BRANCHES, CALLS, LOOPS, PLACEHOLDERS, Function, Inner
-from monitrain.graph import Signature, called_functions, inner_nodes, op_of, upstream, walk
+from monitrain.feeds.functions import Function, Inner
+from monitrain.graph import (
+    BRANCHES,
+    CALLS,
+    LOOPS,
+    MERGES,
+    PLACEHOLDERS,
+    Signature,
+    called_functions,
+    inner_nodes,
+    op_of,
+    upstream,
+    walk,
+)
 
 _SELECTS = frozenset({"Select", "SelectV2"})
-_MERGES = frozenset({"Merge", "RefMerge"})
 _SHAPE_QUERIES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 # The optimisers may remove these, or some of their inputs.
 _FRAGILE = frozenset({"Pack", "Assert", "PlaceholderWithDefault"})
-_FRAGILE_IN_FUNCTIONS = _FRAGILE | CALLS | _SELECTS | _MERGES | {"IdentityN"}
+_FRAGILE_IN_FUNCTIONS = _FRAGILE | CALLS | _SELECTS | MERGES | {"IdentityN"}
 
 
 class Unfed(NamedTuple):
@@ -107,7 +118,7 @@ class _Search:
                 return []
             if any(map(self._slips_control, op.inputs)) and _may_fold(op):
                 return []
-            if kind in _MERGES and not self._conditions.keeps_switches:
+            if kind in MERGES and not self._conditions.keeps_switches:
                 return []
             if kind in _SELECTS and not self._conditions.varies(op.inputs[0]):
                 return self._unfed([op.inputs[0]])
@@ -121,7 +132,7 @@ class _Search:
         ]
         if not self._certain or not others:
             return others
-        if op.type in _FRAGILE | _MERGES | CALLS:
+        if op.type in _FRAGILE | MERGES | CALLS:
             return []
         if self._behind_feeds:
             return [o for o in others if _is_kept(o) and o not in self._behind_feeds]
@@ -152,10 +163,7 @@ class _Search:
     def _called(self, op: tf.Operation) -> list[Function]:
         """The functions that `op` calls; for a loop, its body and then its condition."""
         if op not in self._callees:
-            if op.type in LOOPS:
-                names = [op.get_attr("body").name, op.get_attr("cond").name]
-            else:
-                names = called_functions(op.node_def)
+            names = called_functions(op.node_def)
             self._callees[op] = [self._function(op.graph, name) for name in names]
         return self._callees[op]
 

@@ -30,12 +30,12 @@ class Slot:
         self._sizes = None if tensor.shape.rank is None else tensor.shape.as_list()
         self._good_shape: tuple[int, ...] | None = None
 
-    def convert(self, value: Any, leading: int = 0) -> np.ndarray:
-        """`value` as an array for the tensor, after `leading` extra axes. Raises `Unfit`."""
+    def convert(self, value: Any) -> np.ndarray:
+        """`value` as an array for the tensor. Raises `Unfit`."""
         if type(value) is not np.ndarray or self._dtype is None or value.dtype != self._dtype:
             value = self._cast(value)
-        if leading or value.shape != self._good_shape:
-            self._check_shape(value.shape, leading)
+        if value.shape != self._good_shape:
+            self._check_shape(value.shape)
         return value
 
     def problem(self, value: Any, owner: str, reason: Unfit) -> Problem:
@@ -51,10 +51,7 @@ class Slot:
             FeedValueError, summary, [introduce(self.tensor), str(reason)], (name,), stock
         )
 
-    def _check_shape(self, shape: tuple[int, ...], leading: int) -> None:
-        if len(shape) < leading:
-            raise Unfit(f"The value has shape {list(shape)}, with no axis to split it along.")
-        shape = shape[leading:]
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
         if not _fits(shape, self._sizes):
             raise Unfit(f"The value has shape {list(shape)}.{self._shape_hint(shape)}")
         self._good_shape = shape
@@ -79,6 +76,7 @@ class Slot:
         if kind is TensorHandle:
             value = handle_value(value)
         try:
+            _refuse_masked(value)
             if self._dtype.hasobject:
                 return _as_text(value)
             if self._dtype.names:  # Quantised types are records.
@@ -135,6 +133,21 @@ def _fits(shape: tuple[int, ...], sizes: list[int | None] | None) -> bool:
         return True
     pairs = zip(shape, sizes, strict=True)
     return len(shape) == len(sizes) and all(size in (None, given) for given, size in pairs)
+
+
+def _refuse_masked(value: Any) -> None:
+    """A cast drops the mask of a masked array, and with it the fact that values are missing."""
+    rows = [value]
+    while rows and isinstance(rows[0], list | tuple):  # Down to arrays or the last lists.
+        if not (rows[0] and isinstance(rows[0][0], list | tuple | np.ndarray)):
+            return  # NumPy itself warns of a masked number in a list, and makes it NaN.
+        rows = [item for row in rows if isinstance(row, list | tuple) for item in row]
+    for row in rows:
+        if isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row):
+            raise Unfit(
+                "The value is a masked array, and what lies under its mask would be used as data. "
+                "Drop the masked rows, or choose a value for them with .filled(...)."
+            )
 
 
 def _as_text(value: Any) -> np.ndarray:

@@ -12,6 +12,7 @@ from monitrain.graph.functions import (
     is_call,
     node_name,
     op_types,
+    open_function,
     reads_input,
     rename_functions,
 )
@@ -45,6 +46,7 @@ from monitrain.graph.ops import (
 from monitrain.graph.state import (
     all_variables,
     changes_state,
+    plain_variables,
     state_behind,
     state_read,
     state_written,
@@ -53,7 +55,7 @@ from monitrain.graph.state import (
     written_handles,
     written_variables,
 )
-from monitrain.graph.statistics import is_statistic
+from monitrain.graph.statistics import is_statistic, updates_statistic
 from monitrain.graph.walks import (
     Fetch,
     Signature,
@@ -62,6 +64,7 @@ from monitrain.graph.walks import (
     in_run_order,
     op_of,
     predecessors,
+    successors,
     upstream,
     walk,
 )
@@ -116,6 +119,8 @@ __all__ = [
     "node_name",
     "op_of",
     "op_types",
+    "open_function",
+    "plain_variables",
     "predecessors",
     "reads_input",
     "rename_functions",
@@ -123,7 +128,9 @@ __all__ = [
     "state_behind",
     "state_read",
     "state_written",
+    "successors",
     "unplace",
+    "updates_statistic",
     "upstream",
     "variable_ops",
     "walk",

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from monitrain._tf import rewiring
 from monitrain._tf.graph import function_def, op_def
 from monitrain.graph.ops import CALLS, is_input, is_random, is_random_type, takes_functions
 
@@ -58,6 +59,12 @@ def inner_nodes(op: tf.Operation, *, in_step: bool = False) -> Iterator[Any]:
     if takes_functions(op.type):
         for function in functions_under(op.graph, [op.node_def], in_step=in_step):
             yield from function.node_def
+
+
+def open_function(graph: tf.Graph, name: str) -> Any:
+    """A copy to edit of one of `graph`'s functions: a graph with `inputs` and `outputs`."""
+    used = functions_under(graph, function_def(graph, name).node_def)
+    return rewiring.function_as_graph(graph, name, [function.signature.name for function in used])
 
 
 def op_types(ops: Iterable[tf.Operation]) -> list[str]:

@@ -61,20 +61,33 @@ def all_variables(graph: tf.Graph) -> list[tf.Variable]:
     return graph.get_collection(keys.GLOBAL_VARIABLES) + graph.get_collection(keys.LOCAL_VARIABLES)
 
 
+def plain_variables(graph: tf.Graph) -> list[tf.Variable]:
+    """`all_variables`, with each mirrored one taken apart, so that every one has a real op."""
+    return [part for variable in all_variables(graph) for part in _parts(variable)]
+
+
 def variable_ops(variable: tf.Variable) -> list[tf.Operation]:
     """The op of `variable`, or one for each device if a distribution strategy mirrors it."""
-    is_mirrored = isinstance(variable, tf.distribute.DistributedValues)
-    return [part.op for part in (variable.values if is_mirrored else [variable])]
+    return [part.op for part in _parts(variable)]
+
+
+def _parts(variable: tf.Variable) -> Sequence[tf.Variable]:
+    return variable.values if isinstance(variable, tf.distribute.DistributedValues) else [variable]
 
 
 def writers(variable: tf.Variable) -> list[tf.Operation]:
     """The ops that may change `variable`, its initialiser and restore ops among them."""
-    own = variable_ops(variable)
+    return list(dict.fromkeys(op for part in variable_ops(variable) for op in writers_of(part)))
+
+
+def writers_of(state: tf.Operation) -> list[tf.Operation]:
+    """The ops that may change one piece of state."""
 
     def users(op: tf.Operation) -> list[tf.Operation]:
-        return [user for handle in filter(is_handle, op.outputs) for user in handle.consumers()]
+        handles = (t for t in op.outputs if is_handle(t) and state in state_behind([t]))
+        return [user for handle in handles for user in handle.consumers()]
 
-    return [op for op in walk(own, users) if not state_written([op]).isdisjoint(own)]
+    return [op for op in walk([state], users) if state in state_written([op])]
 
 
 def written_handles(op: tf.Operation) -> list[tf.Tensor]:

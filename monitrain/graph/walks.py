@@ -95,6 +95,11 @@ def predecessors(op: tf.Operation) -> list[tf.Operation]:
     return [tensor.op for tensor in op.inputs] + op.control_inputs
 
 
+def successors(op: tf.Operation) -> list[tf.Operation]:
+    """The ops that wait for `op`, by value or by control dependency."""
+    return consumers(op) + control_outputs(op)
+
+
 def in_run_order(ops: Iterable[tf.Operation]) -> list[tf.Operation]:
     """`ops`, each after those it waits for, a v1 loop's back edges aside. A valid order is kept."""
     unseen = dict.fromkeys(ops)

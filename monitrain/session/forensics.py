@@ -1,13 +1,19 @@
 """What a failed run means: which op failed, and whether variables changed."""
 
-import collections
 import re
 from collections.abc import Collection
 
 import tensorflow as tf
 
 from monitrain.errors import FeedError
-from monitrain.graph import changes_state, inner_nodes, walk
+from monitrain.graph import (
+    changes_state,
+    downstream,
+    inner_nodes,
+    state_written,
+    successors,
+    variable_ops,
+)
 
 _NODE_NAMES = re.compile(r"\[\[(?:\{\{node )?([^]}]+)")
 
@@ -34,11 +40,9 @@ def may_have_torn(error: BaseException, ops: Collection[tf.Operation]) -> bool:
     updates = set(filter(changes_state, ops))
     if failed is None:
         return bool(updates) and not isinstance(error, FeedError)
-    waiting = collections.defaultdict(list)
-    for op in ops:
-        for needed in (*(tensor.op for tensor in op.inputs), *op.control_inputs):
-            waiting[needed].append(op)
-    never_ran = walk(waiting[failed], waiting.__getitem__)
-    # Running totals of metrics and the like are not the model.
-    local = {variable.op for variable in failed.graph.get_collection("local_variables")}
-    return any(op.inputs[0].op not in local for op in updates - never_ran.keys())
+    never_ran = downstream(successors(failed), ops)
+    # Running totals of metrics and the like are not the model, and neither is a random generator.
+    local = failed.graph.get_collection(tf.compat.v1.GraphKeys.LOCAL_VARIABLES)
+    local_ops = {op for variable in local for op in variable_ops(variable)}
+    applied = (op for op in updates - never_ran.keys() if not op.type.startswith("Rng"))
+    return not state_written(applied) <= local_ops

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain import files, records
+from monitrain._tf.graph import config_of
 from monitrain.errors import UsageError
 from monitrain.model import Model
 from monitrain.trainer.export_graph import ServingGraph
@@ -22,6 +23,7 @@ def export_model(
     session: tf.compat.v1.Session,
     path: files.Path,
     feeds: Mapping[tf.Tensor, Any] = MappingProxyType({}),
+    session_config: tf.compat.v1.ConfigProto | None = None,
 ) -> str:
     """Write a SavedModel whose `serving_default` maps the inputs it needs to `model.outputs`.
 
@@ -30,6 +32,7 @@ def export_model(
         session: Holds the variables' values.
         path: A new or empty directory, or an earlier export. It never holds part of an export.
         feeds: Values to build in, beside `training=False`.
+        session_config: For the session that writes the export. By default, that of `session`.
 
     Returns:
         The absolute path.
@@ -46,7 +49,7 @@ def export_model(
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
             draft = pathlib.Path(scratch, "new")
-            serving.save(str(draft))
+            serving.save(str(draft), session_config or config_of(session))
             _write_manifest(draft)
             for part in (*draft.rglob("*"), draft):
                 files.sync(str(part))

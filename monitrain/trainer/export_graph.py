@@ -1,22 +1,33 @@
 """The part of a training graph that computes its outputs, copied into a graph of its own."""
 
+import functools
 import uuid
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from monitrain._tf.graph import function_def
 from monitrain._tf.model import tensor_info
 from monitrain.errors import UsageError
-from monitrain.graph import called_functions, inner_nodes, op_of, source_line, upstream
+from monitrain.graph import (
+    PLACEHOLDERS,
+    PYTHON_OPS,
+    VARIABLES,
+    copy_ops,
+    is_table,
+    name_and_line,
+    op_of,
+    op_types,
+    plain_variables,
+    reads_input,
+    state_read,
+    state_written,
+    unplace,
+    upstream,
+)
 from monitrain.model import Model
 
 v1 = tf.compat.v1
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-_INPUT_OPS = ("Iterator", "QueueDequeue", "ReaderRead")
-_VARIABLE_OPS = {"VarHandleOp", "VariableV2"}
-_TRAINING_ATTRS = ("_class", "_gradient_op_type")
 
 
 class ServingGraph:
@@ -40,20 +51,18 @@ class ServingGraph:
         constants = {source.as_graph_element(key): value for key, value in feeds.items()}
         if model.training is not None:
             constants[model.training] = False
-        outputs = _map(source.as_graph_element, dict(model.outputs))
-        fetches = _flat(outputs)
+        outputs = {k: source.as_graph_element(t) for k, t in _dense_parts(model.outputs).items()}
+        fetches = list(outputs.values())
         cut = {*constants, *_flat(dict(model.inputs))}
-        needed = upstream(fetches, cut)
+        state = state_read(upstream(fetches, cut))
         setup = [
             op_of(initializer)
             for initializer in source.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)
-            if _handles(upstream([initializer], cut)) & _handles(needed)
+            if state_written(upstream([initializer], cut)) & state
         ]
         ops = upstream([*fetches, *setup], cut)
         used = {*fetches, *(tensor for op in ops for tensor in op.inputs)}
-        known = source.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
-        known += source.get_collection(v1.GraphKeys.LOCAL_VARIABLES)
-        variables = [variable for variable in known if variable.op in ops]
+        variables = [variable for variable in plain_variables(source) if variable.op in ops]
         _require_portable(ops.keys() - {variable.op for variable in variables})
         tables = {
             table.op.resource_handle: [spec.tensor for spec in table.specs]
@@ -65,11 +74,12 @@ class ServingGraph:
 
         with tf.Graph().as_default() as self.graph:
             given: dict[tf.Tensor, tf.Tensor] = {}
-            inputs = {}
-            for name, part in model.inputs.items():
-                if any(tensor in used and tensor not in constants for tensor in _flat(part)):
-                    inputs[name] = _map(_placeholder_like, part)
-                    given.update(zip(_flat(part), _flat(inputs[name]), strict=True))
+            needed = used - constants.keys()
+            wanted = {k: part for k, part in model.inputs.items() if needed & set(_flat(part))}
+            inputs = _dense_parts(wanted)
+            for tensor in inputs.values():
+                given[tensor] = v1.placeholder(tensor.dtype, tensor.shape, name=tensor.op.name)
+            inputs = {name: given[tensor] for name, tensor in inputs.items()}
             for tensor, value in constants.items():
                 if tensor in used:
                     given[tensor] = tf.constant(value, tensor.dtype)
@@ -77,23 +87,27 @@ class ServingGraph:
             for variable, value in zip(variables, values, strict=True):
                 given[variable.op.outputs[0]], initial = _variable_like(variable, value, ops)
                 self.values[initial] = value
-            copied = _copy(ops, given, [*fetches, *setup, *tables, *assets])
+            with tf.name_scope("serving"):
+                kept = [op for op in ops if op.type not in VARIABLES]
+                copied = copy_ops(
+                    kept, given, edit=functools.partial(_for_serving, uuid.uuid4().hex)
+                )
             fills = [
                 tf.raw_ops.LookupTableImportV2(table_handle=copied[table], keys=keys, values=items)
                 for table, (keys, items) in zip(tables, contents, strict=True)
             ]
             self.setup = tf.group([copied[op] for op in setup], fills)
             self._assets = [copied[tensor] for tensor in assets]
-            results = _map(lambda tensor: tf.identity(copied[tensor]), outputs)
+            results = {name: tf.identity(copied[tensor]) for name, tensor in outputs.items()}
             self.signature = v1.saved_model.build_signature_def(
                 {name: tensor_info(part) for name, part in inputs.items()},
                 {name: tensor_info(part) for name, part in results.items()},
                 tf.saved_model.PREDICT_METHOD_NAME,
             )
 
-    def save(self, directory: str) -> None:
+    def save(self, directory: str, session_config: v1.ConfigProto | None = None) -> None:
         builder = v1.saved_model.Builder(directory)
-        with self.graph.as_default(), v1.Session() as session:
+        with self.graph.as_default(), v1.Session(config=session_config) as session:
             session.run(v1.global_variables_initializer(), self.values)
             builder.add_meta_graph_and_variables(
                 session,
@@ -110,36 +124,49 @@ def _flat(structure: Any) -> list[tf.Tensor]:
     return tf.nest.flatten(structure, expand_composites=True)
 
 
-def _map(function: Any, structure: Any) -> Any:
-    return tf.nest.map_structure(function, structure, expand_composites=True)
+def _dense_parts(named: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    """Each value as plain tensors, which is all that TensorFlow Serving can feed and fetch."""
+    dense: dict[str, tf.Tensor] = {}
+    for name, value in named.items():
+        for suffix, tensor in _suffixed(value).items():
+            if name + suffix in dense:
+                raise UsageError(
+                    f"Two tensors would be exported as {name + suffix!r}, because a sparse or "
+                    "ragged one is exported as its parts. Rename one of them in the Model."
+                )
+            dense[name + suffix] = tensor
+    return dense
 
 
-def _handles(ops: Collection[tf.Operation]) -> set[tf.Operation]:
-    return {op for op in ops if "HashTable" in op.type}
+def _suffixed(value: Any) -> dict[str, tf.Tensor]:
+    if isinstance(value, tf.SparseTensor):
+        return {f"_{part}": getattr(value, part) for part in ("indices", "values", "dense_shape")}
+    if isinstance(value, tf.RaggedTensor):
+        splits = value.nested_row_splits
+        numbers = [f"_{level}" for level in range(len(splits))] if len(splits) > 1 else [""]
+        levels = {f"_row_splits{n}": split for n, split in zip(numbers, splits, strict=True)}
+        return {"_values": value.flat_values, **levels}
+    parts = [value] if isinstance(value, tf.Variable) else _flat(value)
+    return {f"_component_{i}" if len(parts) > 1 else "": part for i, part in enumerate(parts)}
 
 
 def _require_portable(ops: Collection[tf.Operation]) -> None:
     """Refuse, all at once, the ops that could not run in another process."""
     problems = []
     for op in ops:
-        if op.type == "Placeholder":
+        if op.type in PLACEHOLDERS:
             problem = "has no value. Add it to Model.inputs, or give it a default"
-        elif op.type.startswith(_INPUT_OPS) and op.outputs[0].dtype != tf.resource:
+        elif reads_input(op):
             problem = "reads the training data. Add the tensors it gives to Model.inputs"
-        elif op.type in _VARIABLE_OPS:
+        elif op.type in VARIABLES:
             problem = "is a variable in no collection. Add it to GLOBAL_VARIABLES"
-        elif not _PYTHON_OPS.isdisjoint([op.type, *(node.op for node in inner_nodes(op))]):
+        elif not PYTHON_OPS.isdisjoint(op_types([op])):
             problem = "calls Python, which a SavedModel cannot hold. Use TensorFlow ops"
         else:
             continue
-        line = source_line(op)
-        problems.append(f"  {op.name}{f' ({line})' if line else ''} {problem}.")
+        problems.append(f"  {name_and_line(op)} {problem}.")
     if problems:
         raise UsageError("\n".join(["The model's outputs cannot be exported.", *sorted(problems)]))
-
-
-def _placeholder_like(tensor: tf.Tensor) -> tf.Tensor:
-    return v1.placeholder(tensor.dtype, tensor.shape, name=tensor.op.name)
 
 
 def _variable_like(
@@ -162,42 +189,11 @@ def _variable_like(
     return new.op.outputs[0] if is_same_kind else new.read_value(), new.initial_value
 
 
-def _copy(
-    ops: Collection[tf.Operation], given: Mapping[tf.Tensor, tf.Tensor], wanted: list[Any]
-) -> dict[Any, Any]:
-    """Copy `ops` into the default graph, reading from `given`. Maps `wanted` to their copies."""
-    kept = {op.name: op for op in ops if op.type not in _VARIABLE_OPS}
-    definition = v1.GraphDef()
-    for op in kept.values():
-        node = definition.node.add()
-        node.CopyFrom(op.node_def)
-        data = [tensor.name for tensor in op.inputs]
-        node.input[:] = data + [f"^{c.name}" for c in op.control_inputs if c.name in kept]
-        _strip(node)
-        if "HashTable" in node.op:
-            # Tables with one name would be one table, for two exports loaded in one process.
-            node.attr["shared_name"].s = uuid.uuid4().hex.encode()
-    source = wanted[0].graph
-    definition.versions.CopyFrom(source.graph_def_versions)
-    names = list(dict.fromkeys(name for node in definition.node for name in called_functions(node)))
-    for name in names:
-        function = definition.library.function.add()
-        function.CopyFrom(function_def(source, name))
-        for node in function.node_def:
-            _strip(node)
-            names += [callee for callee in called_functions(node) if callee not in names]
-    read = {tensor for op in kept.values() for tensor in op.inputs}
-    inside = [part for part in wanted if part not in given]
-    copies = tf.import_graph_def(
-        definition,
-        input_map={old.name: new for old, new in given.items() if old in read},
-        return_elements=[part.name for part in inside],
-        name="serving",
-    )
-    return {**given, **dict(zip(inside, copies, strict=True))}
-
-
-def _strip(node: Any) -> None:
-    node.device = ""
-    for attr in _TRAINING_ATTRS:
-        node.attr.pop(attr, None)
+def _for_serving(export_id: str, node: Any) -> None:
+    """Drop from a `NodeDef` what ties it to the training process."""
+    unplace(node)
+    node.attr.pop("_gradient_op_type", None)
+    if is_table(node.op) and "shared_name" in node.attr:
+        # Tables with one name would be one table, for two exports loaded in one process.
+        name = node.attr["shared_name"].s or node.name.encode()
+        node.attr["shared_name"].s = export_id.encode() + b"_" + name

@@ -2,6 +2,7 @@ import pytest
 import tensorflow as tf
 
 from monitrain._tf import rewiring
+from monitrain.graph import callees, is_call, open_function, rename_functions
 from tests.compiler.random_places import control_flow, true
 
 v1 = tf.compat.v1
@@ -52,28 +53,17 @@ def test_a_function_is_edited_as_a_copy(graph):
     x = tf.constant(2)
     result = tf.function(lambda x: tf.cond(x > 0, lambda: inner(x), lambda: x), autograph=False)(x)
     node = result.op.node_def
-    assert rewiring.is_call(result.op)
-    assert not rewiring.is_call(x.op)
-    (name,) = rewiring.callees(graph, node)
-    body = rewiring.open_function(graph, name)
+    assert is_call(result.op)
+    assert not is_call(x.op)
+    (name,) = callees(node)
+    body = open_function(graph, name)
     with body.as_default():
         body.outputs = [10 * body.outputs[0]]
     edited = rewiring.close_function(graph, body, without=[])
-    rewiring.rename_callees(node, [edited])
+    rename_functions(node, {name: edited})
     assert run([result, rewiring.add_node(graph, node, [x]).outputs[0]]) == [3, 30]
     assert rewiring.traced_op(graph, edited, "Greater").traceback
     assert rewiring.traced_op(graph, edited, "absent") is None
-
-
-def test_automatic_seeds_are_told_from_chosen_ones(graph):
-    graph.seed = 1
-
-    @tf.function(autograph=False)
-    def draws():
-        return [tf.random.uniform([], seed=seed) for seed in (None, 9, None)]
-
-    (name,) = rewiring.callees(graph, draws()[0].op.node_def)
-    assert rewiring.automatic_seeds(rewiring.traced_graph(graph, name)) == range(2)
 
 
 def test_a_gradient_branch_knows_its_forward_branch(graph):
@@ -83,6 +73,6 @@ def test_a_gradient_branch_knows_its_forward_branch(graph):
     forward, backward = (
         rewiring.traced_graph(graph, op.get_attr("then_branch").name)
         for op in graph.get_operations()
-        if rewiring.is_call(op)
+        if is_call(op)
     )
     assert rewiring.forward_graphs(backward)[0] is forward

@@ -249,3 +249,21 @@ def test_keying_inside_a_function_keeps_the_graphs_version(graph):
     key_random_ops([tf.function(lambda: tf.random.uniform([]), autograph=False)()])
     assert graph.graph_def_versions.producer == before
     assert tf.compat.v1.placeholder(tf.float32, []).shape == []
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 99])
+@pytest.mark.parametrize("position", [0, 1, 2])
+def test_ops_with_one_seed_stay_in_step_wherever_they_are(graph, seed, position):
+    graph.seed = 7
+
+    def among_unseeded():
+        draws = [uniform(seed=seed if place == position else None) for place in range(4)]
+        return [draws.pop(position), *draws]
+
+    in_cond = tf.cond(tf.constant(True), among_unseeded, among_unseeded)
+    in_function = tf.function(among_unseeded, autograph=False)()
+    fetches = [uniform(seed=seed), in_cond[0], in_function[0], *in_cond[1:], *in_function[1:]]
+    fetches += [uniform() for _ in range(3)]
+    values = run(fetches, {key_random_ops(fetches).key: [0, 1]})
+    np.testing.assert_array_equal(values[1:3], [values[0]] * 2)
+    assert len(np.unique(values[2:])) == np.size(values[2:])

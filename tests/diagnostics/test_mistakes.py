@@ -3,9 +3,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from tensorflow.python.training.moving_averages import assign_moving_average
 from tf_keras.src.legacy_tf_layers.normalization import batch_normalization
 
-from monitrain.diagnostics.mistakes import Findings, find_mistakes
+from monitrain.diagnostics.findings import Findings
+from monitrain.diagnostics.mistakes import find_mistakes
 from monitrain.model import call_layer
 
 v1 = tf.compat.v1
@@ -98,15 +100,79 @@ def test_keras_noise_drawn_outside_a_layer_changes_too(x):
     assert len({step[0] for step in steps}) == 3
 
 
-def test_any_collected_update_runs(x):
-    average = v1.train.ExponentialMovingAverage(0.5)
-    mean = tf.reduce_mean(x, name="mean")
-    count = v1.Variable(0, trainable=False, name="count", use_resource=False)
-    for update in (average.apply([mean]), count.assign_add(1)):
+def collect(*updates):
+    for update in updates:
         v1.add_to_collection(v1.GraphKeys.UPDATE_OPS, update)
-    train_op, findings = examine(x, x)
+
+
+@pytest.mark.parametrize("resource", [True, False])
+def test_other_collected_updates_are_named_and_left(x, resource):
+    def state(name, value=0.0):
+        return v1.Variable(value, trainable=False, name=name, use_resource=resource)
+
+    hidden = batch_normalization(x, training=True, fused=False, name="online")
+    online = v1.global_variables("online/moving_mean")[0]
+    error = tf.reduce_mean(x**2)
+    collect(
+        state("target/moving_mean", [0.0] * 3).assign(online),
+        state("count").assign_add(1),
+        state("average_error").assign_add(0.1 * error),
+        state("last_output", BATCH).assign(hidden),
+    )
+    train_op, findings = examine(hidden + tf.sqrt(error), x)
+    assert findings.errors == []
+    for name in ("target/moving_mean", "count", "average_error", "last_output"):
+        assert f"{name} (test_mistakes.py:" in findings.notes[-1]
+    _, before = run([], {}, steps=0)
+    _, after = run([train_op, findings.updates], {x: BATCH}, steps=2)
+    changed = {name for name in after if np.any(after[name] != before[name])}
+    assert changed == {"online/moving_mean", "online/moving_variance"}
+
+
+@pytest.mark.parametrize("resource", [True, False])
+@pytest.mark.parametrize("debias", [True, False])
+def test_a_hand_written_normalisation_is_recognised_under_any_name(x, resource, debias):
+    mean, variance = tf.nn.moments(x, [0, 1, 2])
+    with v1.variable_scope("own", use_resource=resource):
+        for name, moment in (("mu", mean), ("sigma", variance)):
+            average = v1.get_variable(name, initializer=[0.0] * 3, trainable=False)
+            collect(assign_moving_average(average, moment, 0.5, zero_debias=debias))
+    train_op, findings = examine((x - mean) / (tf.sqrt(variance) + 1e-3), x)
+    assert (findings.errors, len(findings.notes)) == ([], 1)
     _, values = run([train_op, findings.updates], {x: BATCH}, steps=2)
-    assert (values["count"], values["mean/ExponentialMovingAverage"]) == (2, 1.5)
+    assert values["own/mu"] == pytest.approx([2 if debias else 1.5] * 3)
+
+
+@pytest.mark.parametrize("kind", ["statistic", "waited for", "counter"])
+def test_a_collected_update_inside_a_loop(x, kind):
+    average = v1.Variable([0.0] * 3, trainable=False, name="average")
+
+    def body(i, h):
+        mean, variance = tf.nn.moments(h, [0, 1, 2])
+        update = average.assign_add([1.0] * 3 if kind == "counter" else 0.1 * (mean - average))
+        collect(update)
+        with tf.control_dependencies([update] if kind == "waited for" else []):
+            return i + 1, (h - mean) * tf.math.rsqrt(variance + 1)
+
+    _, findings = examine(tf.while_loop(lambda i, h: i < 2, body, [0, x])[1], x)
+    said = {"statistic": findings.errors, "counter": findings.notes}.get(kind, [])
+    assert [*findings.errors, *findings.notes, *findings.updates] == said
+    assert kind == "waited for" or "average (test_mistakes.py:" in said[0]
+
+
+def test_variables_that_a_hook_may_train_are_not_called_idle(x):
+    _, loss = minimize(x)
+    tf.Variable(1.0, name="unused")
+    v1.train.Saver()
+    count = v1.train.get_or_create_global_step().assign_add(1).op
+    assert "them: unused." in find_mistakes([count], [x], loss, hooked=True).notes[0]
+    assert "them: scale, unused." in find_mistakes([count], [x], loss, hooked=False).notes[0]
+
+
+def test_mirrored_variables_are_examined_too(graph):
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        weight = v1.get_variable("w", initializer=1.0, use_resource=True)
+        assert find_mistakes([weight.assign(2.0).op], [], None) == Findings()
 
 
 def twice(layer, x):
@@ -214,4 +280,4 @@ def test_only_variables_that_no_gradient_can_reach_are_listed(x):
     train_op, loss = minimize(result, [used, stopped, cast, unused])
     for given in (loss, None):
         (note,) = find_mistakes([train_op], [x], given).notes
-        assert "will not change: stopped, cast, unused." in note
+        assert "does not change them: stopped, cast, unused." in note

@@ -146,7 +146,9 @@ def test_an_array_of_the_right_dtype_is_not_copied(graph, tmp_path):
 def test_an_eager_tensor_is_taken_by_value():
     eager = tf.constant([1, 2])
     with tf.Graph().as_default() as graph:
-        assert FeedChecker(graph).convert(ph("x", [2]), eager, owner="me").tolist() == [1.0, 2.0]
+        x = ph("x", [2])
+        (array,) = FeedChecker(graph).prepare([Request(CALLER, x, {x: eager})], 0).values
+        assert array.tolist() == [1.0, 2.0]
 
 
 def test_a_session_handle_is_taken_in_a_finalized_graph(graph):
@@ -174,10 +176,11 @@ def test_a_wrong_shape_is_refused_after_a_right_one(graph, shape, given_shape, h
         checker.prepare([Request(CALLER, x, {x: np.zeros(given_shape, np.float32)})], 1)
 
 
-def test_convert_looks_past_leading_axes(graph):
-    y, checker = ph("y", [None, 2], tf.int32), FeedChecker(graph)
-    stacked = np.ones((5, 4, 2))
-    assert checker.convert(y, stacked, owner="the data", leading=1).dtype == np.int32
-    for value, leading in ((stacked, 0), (stacked[0], 1), (stacked / 2, 1), (1, 1)):
-        with pytest.raises(FeedValueError, match="y:0 cannot take the value that the data feeds"):
-            checker.convert(y, value, owner="the data", leading=leading)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_a_masked_array_is_refused_only_if_something_is_masked(graph, dtype):
+    x, checker = ph("x", None), FeedChecker(graph)
+    whole, holed = (np.ma.masked_equal(np.array([1, n], dtype), -999) for n in (2, -999))
+    assert checker.prepare([Request(CALLER, x, {x: whole})], 0).values[0].tolist() == [1, 2]
+    for value in (holed, [whole, holed], [[whole], [holed]], holed[1]):
+        with pytest.raises(FeedValueError, match="masked array"):
+            checker.prepare([Request(CALLER, x, {x: value})], 0)

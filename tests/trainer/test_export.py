@@ -104,6 +104,41 @@ def test_an_input_may_be_sparse_or_come_from_the_training_data(graph, tmp_path):
     assert serve(tmp_path, x=[2.0], **parts) == {"total": [7]}
 
 
+def test_sparse_and_ragged_tensors_are_served_as_named_parts(graph, tmp_path):
+    sparse = v1.sparse_placeholder(tf.float32, [None])
+    ragged, deep = (v1.ragged.placeholder(tf.float32, rank, []) for rank in (1, 2))
+    outputs = {"s": sparse * 2.0, "r": ragged + tf.reduce_sum(deep)}
+    exported(model_of({"s": sparse, "r": ragged, "d": deep}, outputs), tmp_path)
+    splits = np.array([0, 1])
+    parts = {"s_indices": np.array([[1]]), "s_values": [5.0], "s_dense_shape": np.array([3])}
+    parts |= {"r_values": [1.0], "r_row_splits": splits}
+    expected = parts | {"s_values": [10], "r_values": [3]}
+    parts |= {"d_values": [2.0], "d_row_splits_0": splits, "d_row_splits_1": splits}
+    np.testing.assert_equal(serve(tmp_path, **parts), expected)
+    with v1.Session(graph=tf.Graph()) as session:
+        loaded = v1.saved_model.load(session, ["serve"], str(tmp_path))
+        signature = loaded.signature_def["serving_default"]
+        feeds = {signature.inputs[name].name: value for name, value in parts.items()}
+        fetches = {name: info.name for name, info in signature.outputs.items()}
+        np.testing.assert_equal(session.run(fetches, feeds), expected)
+    with pytest.raises(mt.UsageError, match="exported as 's_values'"):
+        exported(model_of({"s": sparse}, {"s": sparse, "s_values": sparse.values}), tmp_path)
+
+
+def test_the_export_is_written_under_the_sessions_config(graph, tmp_path, monkeypatch):
+    model = model_of({}, {"one": tf.constant(1.0)})
+    config, seen = v1.ConfigProto(operation_timeout_in_ms=60_000), []
+    with v1.Session(config=config) as session:
+        start = v1.Session.__init__
+        monkeypatch.setattr(
+            v1.Session,
+            "__init__",
+            lambda s, config: (seen.append(config), start(s, config=config))[1],
+        )
+        export_model(model, session, tmp_path)
+    assert seen == [config]
+
+
 def test_a_model_that_writes_a_ref_variable_keeps_doing_so(graph, tmp_path):
     count = v1.Variable(5.0, use_resource=False)
     exported(model_of({}, {"count": tf.identity(v1.assign_add(count, 1))}), tmp_path)

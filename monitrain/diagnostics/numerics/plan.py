@@ -1,32 +1,34 @@
 """What has to be kept from a run so that it can be replayed, and what in it may diverge."""
 
 import dataclasses
-import graphlib
 from collections.abc import Collection
-from typing import Any
 
 import tensorflow as tf
 
 from monitrain._tf.graph import editing
 from monitrain.diagnostics.numerics.replay import read_variable
 from monitrain.diagnostics.numerics.report import forward_name, is_inexact
-from monitrain.graph import Signature, inner_nodes, walk
-
-_VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
-_READERS = (
-    "IteratorGetNext",
-    "MultiDeviceIteratorGetNext",
-    "QueueDequeue",
-    "ReaderRead",
-    "Unstage",
+from monitrain.graph import (
+    BACK_EDGES,
+    PYTHON_OPS,
+    VARIABLES,
+    Signature,
+    consumers,
+    draws,
+    in_run_order,
+    is_call,
+    predecessors,
+    reads_input,
+    walk,
 )
-_LOOKUPS = ("PyFunc", "EagerPyFunc", "LookupTableFind")
+
+_LOOKUPS = PYTHON_OPS | {"LookupTableFind", "LookupTableFindV2"}
 _SUMS = {"Identity", "Add", "AddV2", "AddN", "Sub"}  # Their gradients may take no op.
 _NESTING = {"Switch": 1, "Enter": 1, "Merge": -1, "Exit": -2}
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class WatchPlan:
     """How to watch one signature.
 
     Attributes:
@@ -46,7 +48,7 @@ class Plan:
     hidden_reader: tf.Operation | None
 
 
-def make_plan(signature: Signature, loss: tf.Tensor | None) -> Plan:
+def make_plan(signature: Signature, loss: tf.Tensor | None) -> WatchPlan:
     ops, fed = signature.ops, set(signature.feeds)
     nested = _inside_v1_control_flow(ops)
 
@@ -61,29 +63,21 @@ def make_plan(signature: Signature, loss: tf.Tensor | None) -> Plan:
         return [tensor for tensor in tensors if any(user in ops for user in tensor.consumers())]
 
     def onward(op: tf.Operation) -> list[tf.Operation]:
-        users = (user for tensor in op.outputs for user in tensor.consumers())
-        return [] if can_fetch(op) else [user for user in users if user in ops]
+        return [] if can_fetch(op) else [user for user in consumers(op) if user in ops]
 
-    reads = {op: _read(op) for op in ops if op.type in _VARIABLES}
-    inner = {op: list(inner_nodes(op)) for op in ops if "Iterator" not in op.type}
-    calls = [op for op, nodes in inner.items() if any(n.op.startswith(_READERS) for n in nodes)]
-    readers = [op for op in ops if op.type.startswith(_READERS)]
-    hidden = (op for op in calls if any(tensor.op in reads for tensor in op.inputs))
-    random = [op for op in ops if op.type != "Const" and _is_random(op.node_def)]
-    return Plan(
+    reads = {op: _read(op) for op in ops if op.type in VARIABLES}
+    readers = list(filter(reads_input, ops))
+    hidden = (op for op in readers if is_call(op) and any(t.op in reads for t in op.inputs))
+    drawing = list(filter(draws, ops))
+    random = [op for op in drawing if not is_call(op)]
+    return WatchPlan(
         reads=reads,
         losses=_losses(signature, loss),
-        batch=outputs(walk(readers + calls, onward)),
-        draws=outputs(random + [op for op in ops if op.type.startswith(_LOOKUPS)]),
-        hidden_draws=not all(map(can_fetch, random))
-        or any(_is_random(node) for nodes in inner.values() for node in nodes),
+        batch=outputs(walk(readers, onward)),
+        draws=outputs(random + [op for op in ops if op.type in _LOOKUPS]),
+        hidden_draws=any(is_call(op) or not can_fetch(op) for op in drawing),
         hidden_reader=next(hidden, None),
     )
-
-
-def _is_random(node: Any) -> bool:
-    """Whether a `NodeDef` draws numbers. Some ops take a seed and draw nothing as they run."""
-    return "seed2" in node.attr and "Queue" not in node.op and node.op != "ComputeAccidentalHits"
 
 
 def _read(variable: tf.Operation) -> tf.Tensor:
@@ -97,17 +91,12 @@ def _read(variable: tf.Operation) -> tf.Tensor:
 
 def _inside_v1_control_flow(ops: Collection[tf.Operation]) -> set[tf.Operation]:
     """The ops in a v1 branch or loop. An imported graph does not mark them as unfetchable."""
-    before = {
-        op: [other for other in (*(t.op for t in op.inputs), *op.control_inputs) if other in ops]
-        for op in ops
-        if "NextIteration" not in op.type
-    }
     depths: dict[tf.Operation, int] = {}
-    for op in graphlib.TopologicalSorter(before).static_order():
-        others = before.get(op, [])
-        is_loop_head = any("NextIteration" in other.type for other in others)
+    for op in in_run_order(ops):
+        others = predecessors(op)
+        is_loop_head = any(other.type in BACK_EDGES for other in others)
         change = 0 if is_loop_head else _NESTING.get(op.type.removeprefix("Ref"), 0)
-        depths[op] = max(0, max((depths[other] for other in others), default=0) + change)
+        depths[op] = max(0, max((depths.get(other, 0) for other in others), default=0) + change)
     return {op for op, depth in depths.items() if depth}
 
 

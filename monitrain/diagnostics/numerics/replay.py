@@ -11,17 +11,26 @@ import tensorflow as tf
 from monitrain._tf import rewiring
 from monitrain.diagnostics.numerics.blame import Cause, Ledger
 from monitrain.diagnostics.numerics.report import is_finite, is_inexact, locate
-from monitrain.graph import Fetch, is_write, upstream
+from monitrain.graph import (
+    CARRIERS,
+    LOOPS,
+    PLACEHOLDERS,
+    REF_VARIABLES,
+    Fetch,
+    callees,
+    copy_ops,
+    functions_under,
+    is_call,
+    is_write,
+    open_function,
+    unplace,
+    upstream,
+    written_handles,
+)
 
 v1 = tf.compat.v1
 
-# These hand a value on unchanged, so they need no probe.
-_CARRIERS = {
-    f"{prefix}{name}"
-    for prefix in ("", "Ref")
-    for name in ("Identity", "Enter", "Exit", "Switch", "Merge", "NextIteration")
-} | {"IdentityN", "PlaceholderWithDefault"}
-_UNPROBED = _CARRIERS | {"Placeholder", "VariableV2", "Variable", "TemporaryVariable"}
+_UNPROBED = CARRIERS | PLACEHOLDERS | REF_VARIABLES | {"TemporaryVariable"}
 
 
 def read_variable(variable: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -50,9 +59,11 @@ class Replay:
         self._ledger: Ledger  # A new one for each attempt.
         needed = upstream(targets, inputs)
         self._graph = tf.Graph()
-        definition = self._probed_definition(needed)
+        tables = self._original.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)
+        rewiring.add_functions(self._graph, self._probed_functions(needed))
         with self._graph.as_default():
-            tf.import_graph_def(definition, name="")
+            ops = upstream([*targets, *tables, *inputs, *draws, *variables])
+            self._copy = copy_ops(ops, edit=_run_plainly).__getitem__
             self._inputs = {self._copy(tensor): value for tensor, value in inputs.items()}
             self._draws = {self._copy(tensor): value for tensor, value in draws.items()}
             self._variables = {self._copy(op): value for op, value in variables.items()}
@@ -60,7 +71,6 @@ class Replay:
                 op: read_variable(op.outputs[0], op.get_attr("dtype")) for op in self._variables
             }
             self._loads = dict(_loader(op, value) for op, value in self._variables.items())
-            tables = self._original.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)
             self._setup = [self._copy(op) for op in tables]
             self._targets = [self._copy(target) for target in targets]
             fed = {tensor.op for tensor in self._inputs}
@@ -68,9 +78,12 @@ class Replay:
                 [c for op in needed if (c := self._copy(op)) not in fed]
             )
 
-    def find_cause(self, results: Sequence[Fetch], attempts: int) -> Cause | None:
+    def find_cause(
+        self, results: Sequence[Fetch], attempts: int, config: v1.ConfigProto
+    ) -> Cause | None:
         """Why `results`, which are targets or variables' ops, are not finite, if they are not."""
-        config = v1.ConfigProto(allow_soft_placement=True)
+        config.allow_soft_placement = True
+        config.graph_options.optimizer_options.global_jit_level = v1.OptimizerOptions.OFF
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
         watched = [self._copy(result) for result in results]
@@ -100,32 +113,21 @@ class Replay:
         results = [np.asarray(values[w]) for w in watched]
         return self._ledger.blame(list(zip(tensors, results, strict=True)))
 
-    def _copy(self, element: Fetch) -> Any:
-        return self._graph.as_graph_element(element.name)
-
-    def _probed_definition(self, needed: Collection[tf.Operation]) -> Any:
-        """The original graph, for this process alone, with probes in the functions it runs."""
-        definition = self._original.as_graph_def()
-        functions = {function.signature.name: function for function in definition.library.function}
-        calls = (op.node_def for op in needed if rewiring.is_call(op))
-        names = [name for node in calls for name in rewiring.callees(self._original, node)]
-        for name in names:
-            if name in self._bodies:
-                continue
-            for node in functions[name].node_def:
-                names += rewiring.callees(self._original, node)
-            body = self._bodies[name] = rewiring.open_function(self._original, name)
+    def _probed_functions(self, needed: Collection[tf.Operation]) -> list[Any]:
+        """The functions that the step runs, under their own names, with probes in them."""
+        calls = [op.node_def for op in needed if is_call(op)]
+        probed = []
+        for function in functions_under(self._original, calls, in_step=True):
+            name = function.signature.name
+            body = self._bodies[name] = open_function(self._original, name)
             with body.as_default():
                 body.control_outputs += self._add_probes(body.get_operations())
-            functions[name].CopyFrom(rewiring.define(self._original, body))
-            functions[name].signature.name = name
-            functions[name].attr.pop("_XlaMustCompile", None)
-        for nodes in (definition.node, *(function.node_def for function in functions.values())):
-            for node in nodes:
-                node.device = ""
-                node.attr.pop("_XlaMustCompile", None)
-                node.attr.pop("_XlaCompile", None)
-        return definition
+            probed.append(definition := rewiring.define(self._original, body))
+            definition.signature.name = name
+            definition.attr.pop("_XlaMustCompile", None)
+            for node in definition.node_def:
+                _run_plainly(node)
+        return probed
 
     def _add_probes(self, ops: Sequence[tf.Operation]) -> list[tf.Operation]:
         probes = []
@@ -134,8 +136,8 @@ class Replay:
                 if is_inexact(op.outputs[0].dtype):
                     value = tf.make_ndarray(op.get_attr("value"))
                     self._constants += [] if is_finite(value) else [(op.outputs[0], value)]
-            elif rewiring.is_call(op):
-                for name in rewiring.callees(op.graph, op.node_def):
+            elif is_call(op):
+                for name in callees(op.node_def):
                     self._callers.setdefault(name, []).append(op)
             elif op.type not in _UNPROBED and (_written(op) or _numeric([*op.inputs, *op.outputs])):
                 probes.append(self._probe(op))
@@ -183,6 +185,13 @@ class Replay:
         return probe
 
 
+def _run_plainly(node: Any) -> None:
+    """Make a `NodeDef` run in this process and without XLA, which cannot run a probe."""
+    unplace(node)
+    node.attr.pop("_XlaMustCompile", None)
+    node.attr.pop("_XlaCompile", None)
+
+
 def _numeric(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return [tensor for tensor in tensors if is_inexact(tensor.dtype)]
 
@@ -205,7 +214,7 @@ def _written(op: tf.Operation) -> list[tf.Tensor]:
     """The handles of, or references to, the floating-point variables that `op` changes."""
     if not (is_write(op.type) and is_inexact(_variable_dtype(op))):
         return []
-    return [t for t in op.inputs if t.dtype == tf.resource or t.dtype != t.dtype.base_dtype]
+    return written_handles(op)
 
 
 def _loader(variable: tf.Operation, value: np.ndarray) -> tuple[tf.Operation, np.ndarray]:
@@ -227,11 +236,11 @@ def _origins(
         seen.add(current.ref())
         yield current.ref()
         op, index = current.op, current.value_index
-        if op.type in _CARRIERS:
+        if op.type in CARRIERS:
             pending += [op.inputs[index]] if op.type == "IdentityN" else op.inputs
-        elif rewiring.is_call(op):
-            names = rewiring.callees(op.graph, op.node_def)
-            if op.type in rewiring.LOOPS:
+        elif is_call(op):
+            names = callees(op.node_def)
+            if op.type in LOOPS:
                 pending += [op.inputs[index], bodies[names[0]].outputs[index]]
             else:
                 pending += [bodies[name].outputs[index] for name in names]
@@ -239,6 +248,4 @@ def _origins(
             # Counted from the end, as a branch is not given the condition.
             place = [t is current for t in op.graph.inputs].index(True) - len(op.graph.inputs)
             for call in callers[op.graph.name]:
-                pending.append(
-                    (call.outputs if call.type in rewiring.LOOPS else call.inputs)[place]
-                )
+                pending.append((call.outputs if call.type in LOOPS else call.inputs)[place])

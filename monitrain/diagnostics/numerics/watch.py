@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from monitrain._tf.graph import config_of
 from monitrain.diagnostics.numerics.blame import Cause
-from monitrain.diagnostics.numerics.plan import Plan, make_plan
+from monitrain.diagnostics.numerics.plan import WatchPlan, make_plan
 from monitrain.diagnostics.numerics.replay import Replay
 from monitrain.diagnostics.numerics.report import describe_divergence, is_finite, is_inexact
-from monitrain.graph import Fetch, Signature, inner_nodes, is_write
+from monitrain.graph import Fetch, Signature, changes_state, variable_ops
 
 v1 = tf.compat.v1
 
@@ -26,7 +27,7 @@ class NumericsWatch:
     """Runs steps as they are, keeping what it takes to replay one that diverges.
 
     Args:
-        session: The session to run in.
+        session: The session to run in. A replay runs in another, with the same config.
         directory: Where a diverging batch is saved; None for a temporary directory.
         loss: Must stay finite when fetched, like any scalar that `tf.gradients` was given.
     """
@@ -58,11 +59,11 @@ class NumericsWatch:
         fetched = dict(zip(signature.fetches, results, strict=True))
         losses = {t: fetched[t] for t in plan.losses if _is_bad_scalar(fetched[t])}
         after = self._read({op: read for op, read in plan.reads.items() if is_inexact(read.dtype)})
-        variables = self._spoilt(before, after)
+        variables = self._newly_non_finite(before, after)
         if not (losses or variables):
             return results
         inputs = feeds | dict(zip(plan.batch, batch, strict=True))
-        targets = [*losses, *_writers(signature, variables)]
+        targets = [*losses, *(filter(changes_state, signature.ops) if variables else ())]
         try:
             replay = Replay(targets, inputs, dict(zip(plan.draws, draws, strict=True)), before)
             cause = self._find_cause(replay, plan, [*losses] or variables)
@@ -89,18 +90,19 @@ class NumericsWatch:
             each = [self._read({op: read}) for op, read in reads.items() if len(reads) > 1]
             return {op: value for found in each for op, value in found.items()}
 
-    def _spoilt(self, before: Arrays, after: Arrays) -> list[tf.Operation]:
+    def _newly_non_finite(self, before: Arrays, after: Arrays) -> list[tf.Operation]:
         """The variables with new non-finite values. Those of metrics are not the model's."""
-        spoilt = [
+        bad = [
             op
             for op, value in after.items()
             if op in before and not is_finite(value) and _has_new_faults(before[op], value)
         ]
-        local = self._names(v1.GraphKeys.LOCAL_VARIABLES) if spoilt else ()
-        return sorted((op for op in spoilt if op.name not in local), key=lambda op: op.name)
+        local = self._names(v1.GraphKeys.LOCAL_VARIABLES) if bad else ()
+        return sorted((op for op in bad if op.name not in local), key=lambda op: op.name)
 
     def _names(self, collection: str) -> set[str]:
-        return {variable.op.name for variable in self._session.graph.get_collection(collection)}
+        variables = self._session.graph.get_collection(collection)
+        return {op.name for variable in variables for op in variable_ops(variable)}
 
     def _is_deliberate(self, cause: Cause, variables: list[tf.Operation], after: Arrays) -> bool:
         """Whether the step only put a constant infinity in a variable that is not trained."""
@@ -108,13 +110,15 @@ class NumericsWatch:
         harmless = (op.name not in trained and not np.isnan(after[op]).any() for op in variables)
         return cause.given and cause.op.type == "Const" and all(harmless)
 
-    @staticmethod
-    def _find_cause(replay: Replay, plan: Plan, results: Sequence[Fetch]) -> Cause | None:
+    def _find_cause(
+        self, replay: Replay, plan: WatchPlan, results: Sequence[Fetch]
+    ) -> Cause | None:
         if plan.hidden_reader:
             raise ValueError(
                 f"{plan.hidden_reader.name} reads its batch inside a function or loop."
             )
-        return replay.find_cause(results, _ATTEMPTS_WITH_OTHER_DRAWS if plan.hidden_draws else 1)
+        attempts = _ATTEMPTS_WITH_OTHER_DRAWS if plan.hidden_draws else 1
+        return replay.find_cause(results, attempts, config_of(self._session))
 
     def _save(self, inputs: Arrays, step: int) -> list[str]:
         """Save the batch under its tensors' names, and say where."""
@@ -144,15 +148,6 @@ def _has_new_faults(old: np.ndarray, new: np.ndarray) -> bool:
     return bool((np.isfinite(old) & ~np.isfinite(new) | ~np.isnan(old) & np.isnan(new)).any())
 
 
-def _writers(signature: Signature, variables: Sequence[tf.Operation]) -> list[tf.Operation]:
-    """The ops of the run that change variables, if any variable needs explaining."""
-
-    def writes(op: tf.Operation) -> bool:
-        return is_write(op.type) or any(is_write(n.op) for n in inner_nodes(op))
-
-    return [op for op in signature.ops if variables and writes(op)]
-
-
 def _portable(tensor: tf.Tensor, value: np.ndarray) -> np.ndarray:
     """`value` in a type that NumPy loads without pickle or extensions."""
     value = np.asarray(value)
@@ -161,7 +156,7 @@ def _portable(tensor: tf.Tensor, value: np.ndarray) -> np.ndarray:
     return value.astype(np.float32) if tensor.dtype == tf.bfloat16 else value
 
 
-def _explain(replay: Replay, plan: Plan, cause: Cause | None) -> list[str]:
+def _explain(replay: Replay, plan: WatchPlan, cause: Cause | None) -> list[str]:
     if cause is None:
         lines = ["A replay of the step, one op at a time, stayed finite, so no op can be named."]
     elif cause.given:
