@@ -1,18 +1,18 @@
 """Batches cut from whole arrays, in an order that depends only on the seed and the epoch."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from monitrain.data.batches import Batch, label, spec_of
+from monitrain.data.batches import Batch, flattened, is_scipy_sparse, label, leaves, spec_of
 from monitrain.data.columns import as_columns, count_classes, label_key, take, take_into
 from monitrain.data.source import ReadOptions, Source, logger
 from monitrain.errors import UsageError
 
 
-class _Run(NamedTuple):
+class _Span(NamedTuple):
     """Consecutive batches of one size in one epoch. `size` counts the rows of all workers."""
 
     epoch: int
@@ -32,25 +32,47 @@ class ArraySource(Source):
         self, data: Any, options: ReadOptions, *, batch_size: int, seed: int | None
     ) -> None:
         super().__init__(options)
-        self.arrays = as_columns(data, options.role)
-        self._length: int = next(iter(self.arrays.values())).shape[0]
-        if self._length < options.workers:
-            raise UsageError(
-                f"The {options.role} has {self._length} examples, too few for "
-                f"{options.workers} workers."
-            )
+        self._data = data
+        try:
+            self._use(leaves(data, lists=False))
+        except UsageError as error:  # Only the model can tell whether a list holds several columns.
+            try:
+                self._use(leaves(data, lists=True))
+            except UsageError:
+                raise error from None
         self._size = batch_size * options.workers
         self._seed = seed
         self._epoch = self._offset = 0
+
+    def _use(self, columns: Mapping[Any, Any]) -> None:
+        role, workers = self._options.role, self._options.workers
+        self.arrays = as_columns(columns, role)
+        self._length: int = next(iter(self.arrays.values())).shape[0]
+        if self._length < workers:
+            raise UsageError(
+                f"The {role} has {self._length} examples, too few for {workers} workers."
+            )
         # Looking ahead crosses into the next epoch before this one is consumed.
         self._order = functools.lru_cache(maxsize=2)(functools.partial(_order, self._length))
 
+    def bind(self, inputs: Collection[str], *, required: Iterable[str]) -> None:
+        super().bind(inputs, required=required)
+        columns = flattened(self._data, inputs)
+        self._check_columns(columns)
+        if columns.keys() != self.arrays.keys():
+            self._use(columns)
+
     def peek(self, n: int) -> list[Batch]:
         return [
-            {key: take(column, rows) for key, column in self.arrays.items()}
-            for run in self._runs(n)
-            for rows in self._rows(run)
+            {key: self._take(key, column, rows) for key, column in self.arrays.items()}
+            for span in self._spans(n)
+            for rows in self._rows(span)
         ]
+
+    def _take(self, key: Any, column: Any, rows: np.ndarray) -> Any:
+        return (
+            self._from_scipy(key, column[rows]) if is_scipy_sparse(column) else take(column, rows)
+        )
 
     def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:
         def fits(rows: np.ndarray) -> bool:
@@ -60,25 +82,25 @@ class ArraySource(Source):
             )
 
         filled = 0
-        for run in self._runs(min([n, *map(len, buffers.values())])):
-            rows = self._rows(run)
+        for span in self._spans(min([n, *map(len, buffers.values())])):
+            rows = self._rows(span)
             if not fits(rows):
                 break
-            written = run.batches
+            written = span.batches
             for key, out in buffers.items():
-                part = out[filled : filled + run.batches]
+                part = out[filled : filled + span.batches]
                 written = min(written, take_into(part, self.arrays[key], rows))
             filled += written
-            if written < run.batches:
+            if written < span.batches:
                 break
         return filled
 
     def advance(self, n: int) -> None:
-        for run in self._runs(n):
-            self._epoch, self._offset = self._settled(
-                run.epoch, run.offset + run.batches * run.size
+        for span in self._spans(n):
+            self._epoch, self._offset = self._wrapped(
+                span.epoch, span.offset + span.batches * span.size
             )
-            self.consumed += run.batches
+            self.consumed += span.batches
 
     @property
     def epoch(self) -> float:
@@ -108,7 +130,7 @@ class ArraySource(Source):
 
     def close(self) -> None:
         self._order.cache_clear()
-        self.arrays = {}  # A finished run may wait long for the garbage collector.
+        self._data = self.arrays = {}  # A finished run may wait long for the garbage collector.
 
     def _specs(self) -> dict[Any, Any]:
         return {key: spec_of(column) for key, column in self.arrays.items()}
@@ -136,12 +158,12 @@ class ArraySource(Source):
                 f"A step took {state['batch_size']} examples of the {role} and now takes "
                 f"{self._size}. It goes on from the next unseen example."
             )
-        self._epoch, self._offset = self._settled(epoch, offset)
+        self._epoch, self._offset = self._wrapped(epoch, offset)
 
     def _start_epoch(self, epoch: int) -> None:
         self._epoch, self._offset = epoch, 0
 
-    def _settled(self, epoch: int, offset: int) -> tuple[int, int]:
+    def _wrapped(self, epoch: int, offset: int) -> tuple[int, int]:
         """Move on to the next epoch when too few examples remain to give each worker one."""
         return (epoch, offset) if self._length - offset >= self._options.workers else (epoch + 1, 0)
 
@@ -149,25 +171,25 @@ class ArraySource(Source):
         whole, rest = divmod(self._length - offset, self._size)
         return whole + (rest >= self._options.workers)
 
-    def _runs(self, n: int) -> Iterator[_Run]:
+    def _spans(self, n: int) -> Iterator[_Span]:
         epoch, offset = self._epoch, self._offset
         while n > 0 and self._options.allows(epoch):
             size = min(self._size, self._length - offset)
             batches = min(n, (self._length - offset) // size)
-            yield _Run(epoch, offset, batches, size)
-            epoch, offset = self._settled(epoch, offset + batches * size)
+            yield _Span(epoch, offset, batches, size)
+            epoch, offset = self._wrapped(epoch, offset + batches * size)
             n -= batches
 
-    def _rows(self, run: _Run) -> np.ndarray:
+    def _rows(self, span: _Span) -> np.ndarray:
         """This worker's row numbers, as `[batches, examples]`."""
-        start, stop, seed = run.offset, run.offset + run.batches * run.size, self._seed
-        rows = np.arange(start, stop) if seed is None else self._order(seed, run.epoch)[start:stop]
+        start, stop, seed = span.offset, span.offset + span.batches * span.size, self._seed
+        rows = np.arange(start, stop) if seed is None else self._order(seed, span.epoch)[start:stop]
         if self._options.workers == 1:
-            return rows.reshape(run.batches, run.size)
-        share, spare = divmod(run.size, self._options.workers)
+            return rows.reshape(span.batches, span.size)
+        share, spare = divmod(span.size, self._options.workers)
         worker = self._options.worker
         first = worker * share + min(worker, spare)
-        return rows.reshape(run.batches, run.size)[:, first : first + share + (worker < spare)]
+        return rows.reshape(span.batches, span.size)[:, first : first + share + (worker < spare)]
 
 
 def _order(length: int, seed: int, epoch: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain.data.batches import copy_rows, label
+from monitrain.data.batches import copy_rows, is_scipy_sparse, label, require_unmasked
 from monitrain.errors import UsageError
 
 _CHUNK_BYTES = 1 << 24
@@ -37,6 +37,9 @@ def _as_column(value: Any, title: str) -> Any:
                 "Pass a NumPy array, or make the data a tf.data.Dataset."
             )
         value = value.numpy()
+    if is_scipy_sparse(value):
+        return value.tocsr()
+    require_unmasked(value, title)
     if hasattr(value, "to_numpy"):
         value = value.to_numpy()
     if isinstance(value, np.ndarray | list | tuple) or not getattr(value, "shape", None):
@@ -62,9 +65,12 @@ def take(column: Any, rows: np.ndarray) -> np.ndarray:
     """A copy of these rows of `column`; `rows` may have any shape."""
     if isinstance(column, np.ndarray):
         return column[rows]
+    if is_scipy_sparse(column):
+        return column[rows.ravel()].toarray().reshape(*rows.shape, *column.shape[1:])
     wanted, places = np.unique(rows, return_inverse=True)  # HDF5 reads only in rising order.
     first, last = int(wanted[0]), int(wanted[-1])
     read = column[first : last + 1] if last - first < len(wanted) else column[wanted]
+    require_unmasked(read, "A column of the data")  # netCDF masks its missing values.
     return np.asarray(read)[places.reshape(rows.shape)]
 
 
@@ -120,5 +126,9 @@ def _is_one_hot(chunk: np.ndarray) -> bool:
 
 
 def _chunks(column: Any) -> Iterator[np.ndarray]:
-    step = max(1, _CHUNK_BYTES // max(1, np.asarray(column[:1]).nbytes))
-    return (np.asarray(column[start : start + step]) for start in range(0, column.shape[0], step))
+    length, step = (
+        column.shape[0],
+        max(1, _CHUNK_BYTES // max(1, take(column, np.arange(1)).nbytes)),
+    )
+    for start in range(0, length, step):
+        yield take(column, np.arange(start, min(length, start + step)))

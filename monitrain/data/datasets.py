@@ -60,14 +60,16 @@ class DatasetSource(StreamSource):
 
     def _open(self, position: Position) -> Iterator[Any]:
         self._reader.start(position.epoch)
-        return self._skip(_elements(self._reader), position.read)
+        elements = self._skip(_elements(self._reader), position.read)
+        # TensorFlow may pass on a generator's own array, which the generator may then reuse.
+        return elements if self.reads_ahead else ([a.copy() for a in e] for e in elements)
 
     def _named(self, position: Position, raw: Any) -> Batch:
         return super()._named(position, _packed(self._spec, raw))
 
     def _state(self) -> dict[str, Any]:
-        state = super()._state() | {"spec": self._description(), "ahead": None}
-        state["pipeline"] = self._fingerprint
+        made_by = {"spec": self._description(), "pipeline": self._fingerprint}
+        state = super()._state() | made_by | {"ahead": None}
         if self._fingerprint is None:
             return state
         for _ in range(_SAVE_ATTEMPTS):
@@ -86,7 +88,7 @@ class DatasetSource(StreamSource):
         return state
 
     def _resume(self, state: Mapping[str, Any]) -> None:
-        """Without a usable iterator state, `_open` reads up to the position instead."""
+        """A state holds elements, so only the same pipeline uses it. Others read up to there."""
         super()._resume(state)
         ahead, made_by = state["ahead"], state.get("pipeline")
         if made_by is not None and made_by != self._fingerprint:

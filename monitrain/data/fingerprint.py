@@ -15,9 +15,9 @@ import tensorflow as tf
 
 from monitrain._tf import data as private
 from monitrain._tf.graph import function_def
-from monitrain.graph import upstream
+from monitrain.graph import PLACEHOLDERS, PYTHON_OPS, VARIABLES, upstream
 
-_UNSEEN = {"PyFunc", "PyFuncStateless", "EagerPyFunc", "Placeholder", "VarHandleOp", "VariableV2"}
+_UNSEEN = PYTHON_OPS | PLACEHOLDERS | VARIABLES
 _UNSEEN |= {"MutableHashTableV2", "MutableDenseHashTableV2", "LoadDataset", "SqlDataset"}
 _RECORD_READERS = ("TFRecordDataset", "TextLineDataset", "CSVDataset", "FixedLengthRecordDataset")
 _FILE_READERS = (*_RECORD_READERS, "ReadFile", "MatchingFiles", "InitializeTableFromTextFile")

@@ -2,19 +2,16 @@
 
 import functools
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from monitrain.data import fingerprint, iterator_state
-from monitrain.data.graph_input import input_ops
 from monitrain.data.iterator_state import State
-from monitrain.graph import Fetch, upstream, walk
+from monitrain.graph import ITERATORS, PLACEHOLDERS, Fetch, op_types, reads_input, upstream, walk
 
 logger = logging.getLogger("monitrain")
-
-_ITERATORS = ("Iterator", "IteratorV2", "OneShotIterator")
 
 
 class _Iterator:
@@ -31,11 +28,11 @@ class _Iterator:
         self.op, self.name, self.reads = op, op.name, reads
         self._makers = [user for user in handle.consumers() if user.type == "MakeIterator"]
         pipeline = upstream(self._makers)
-        needs_feeds = any(other.type == "Placeholder" for other in pipeline)
+        needs_feeds = any(other.type in PLACEHOLDERS for other in pipeline)
         # Of several initialisers, as for training and validation, only the user knows the one.
         self.initializer = self._makers[0] if len(self._makers) == 1 and not needs_feeds else None
         self.beginning: State | None = None
-        types = iterator_state.op_types([op, *pipeline])
+        types = op_types([op, *pipeline])
         self.saveable = iterator_state.is_saveable(types)
         self.unsaved_part = iterator_state.unsaved_part(types)
         shuffles = [other for other in pipeline if other.type.startswith("Shuffle")]
@@ -98,13 +95,13 @@ class GraphIterators:
         self,
         fetches: Sequence[Fetch],
         feeds: Sequence[tf.Tensor] = (),
-        others: Collection[tf.Operation] = (),
+        others: Sequence[tf.Operation] = (),
     ) -> None:
-        self.readers = input_ops(upstream(fetches, feeds))
+        self.readers = list(filter(reads_input, upstream(fetches, feeds)))
         read = [op for reader in self.readers for op in _iterators_of(reader)]
-        graphs = {op.graph for op in (*self.readers, *others)} if others else ()
         # A reader that is given a string handle may read any iterator.
-        rest = [op for graph in graphs for op in graph.get_operations() if op.type in _ITERATORS]
+        everything = others[0].graph.get_operations() if others else ()
+        rest = [op for op in everything if op.type in ITERATORS]
         self._iterators = {op: _Iterator(op, read.count(op)) for op in dict.fromkeys(read + rest)}
         self._others = others
         self._unready: list[_Iterator] = []
@@ -206,12 +203,8 @@ class GraphIterators:
         iterator.skip(session, count)
 
 
-def graph_readers(graph: tf.Graph) -> list[tf.Operation]:
-    return input_ops(graph.get_operations())
-
-
 def _iterators_of(reader: tf.Operation) -> list[tf.Operation]:
     def handles(op: tf.Operation) -> Iterable[tf.Operation]:
         return [tensor.op for tensor in op.inputs if tensor.dtype == tf.resource]
 
-    return [op for op in walk([reader], handles) if op.type in _ITERATORS]
+    return [op for op in walk([reader], handles) if op.type in ITERATORS]

@@ -25,7 +25,7 @@ class GraphSource(Source):
         """There are no columns to check; the feed checker names any input that is missing."""
 
     def peek(self, n: int) -> list[Batch]:
-        return [] if self._dry or self.finished_epochs else [{} for _ in range(n)]
+        return [] if self._exhausted or self.finished_epochs else [{} for _ in range(n)]
 
     def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:
         return 0
@@ -53,7 +53,7 @@ class GraphSource(Source):
                     f"{self._options.epochs} and cannot be started again. Make it repeat in the "
                     "graph."
                 )
-        self._dry = True
+        self._exhausted = True
         return RanOut.END
 
     @property
@@ -87,7 +87,7 @@ class GraphSource(Source):
     def _start_epoch(self, epoch: int) -> None:
         self._epoch = epoch
         self._read = self._passes = 0  # The batches read, which began `_passes` epochs ago.
-        self._dry = self._just_rewound = False
+        self._exhausted = self._just_rewound = False
 
     def _graph_position(self) -> dict[str, int]:
         return {"batches": self._read, "passes": self._passes}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain.data.batches import is_batch, is_mapping, spec_of
+from monitrain.data.batches import is_batch, is_mapping, is_scipy_sparse, spec_of
 from monitrain.data.datasets import read_epoch
 from monitrain.data.source import ReadOptions
 from monitrain.data.streams import Position, StreamSource
@@ -128,14 +128,16 @@ def _left_over(iterator: Any) -> Iterator[Any]:
 
 def snapshot(raw: Any) -> Any:
     """Copy a batch, as the code that made it may write the next one into the same arrays."""
-    if isinstance(raw, np.ndarray):
+    if isinstance(raw, np.ndarray) or is_scipy_sparse(raw):
         return raw.copy()
     if isinstance(raw, tf.Tensor) and not tf.is_symbolic_tensor(raw):
         return raw.numpy()
     if isinstance(raw, Mapping):
         return {key: snapshot(value) for key, value in raw.items()}
     if isinstance(raw, list) and not is_batch(raw):
-        return raw.copy()
+        return list(map(snapshot, raw)) if raw and isinstance(raw[0], list) else raw.copy()
     if type(raw) in (list, tuple):
         return type(raw)(map(snapshot, raw))
+    if hasattr(raw, "_make"):  # A named tuple, such as a SparseTensorValue.
+        return raw._make(map(snapshot, raw))
     return raw

@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain.graph import inner_nodes
+from monitrain.graph import PYTHON_OPS
+from monitrain.graph import op_types as op_types
 
 UNSEEDED = "has a shuffle with no seed, so its order differs in every process; give it a seed"
 
@@ -50,11 +51,6 @@ def lost_repeated_shuffle(state: State, *, fresh: State) -> bool:
     return repeats and count_shuffles(state) < count_shuffles(fresh)
 
 
-def op_types(ops: Iterable[tf.Operation]) -> set[str]:
-    """The types of `ops`, and of the ops in the functions that they call."""
-    return {kind for op in ops for kind in (op.type, *(n.op for n in inner_nodes(op)))}
-
-
 def is_saveable(types: Collection[str]) -> bool:
     """Trying would tell too, but TensorFlow logs every failure at length."""
     return "GeneratorDataset" not in types
@@ -64,7 +60,7 @@ def unsaved_part(types: Collection[str]) -> str | None:
     """What the state of a pipeline with such ops leaves out, as the end of a sentence."""
     if not is_saveable(types):
         return "comes from a Python generator, whose state cannot be saved"
-    if {"PyFunc", "EagerPyFunc"}.intersection(types):
+    if PYTHON_OPS.intersection(types):
         return "runs Python code, whose state, if it has any, cannot be saved"
     for kind in sorted(types):
         if _RANDOM.search(kind) and not kind.startswith("Stateless") and "Dataset" not in kind:

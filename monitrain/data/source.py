@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain.data.batches import Batch, label
-from monitrain.data.graph_iterators import GraphIterators, graph_readers
+from monitrain.data.batches import Batch, label, sparse_value
+from monitrain.data.graph_iterators import GraphIterators
 from monitrain.errors import CheckpointError, UsageError, unknown_name
-from monitrain.graph import Fetch
+from monitrain.graph import Fetch, reads_input
 
 logger = logging.getLogger("monitrain")
 
@@ -45,7 +45,7 @@ class RanOut(enum.Enum):
     END = enum.auto()
 
 
-def same_kind(state: Mapping[str, Any], kind: str, role: str) -> bool:
+def _same_kind(state: Mapping[str, Any], kind: str, role: str) -> bool:
     """Whether `state` is a position in data of this kind; warn if it is not."""
     if state["version"] > STATE_VERSION:
         raise CheckpointError(
@@ -88,6 +88,7 @@ class Source(abc.ABC):
         self._options = options
         self._names: tuple[str, ...] | None = None
         self._required: tuple[str, ...] = ()
+        self._sparse: set[str] = set()
         self._graph: GraphIterators | None = None
         self._all_readers: list[tf.Operation] = []
         self._saved_iterators: Mapping[str, Any] | None = None  # Loaded, and not yet restored.
@@ -99,7 +100,7 @@ class Source(abc.ABC):
 
     def attach(self, graph: tf.Graph, fetches: Sequence[Fetch], feeds: Sequence[tf.Tensor]) -> None:
         """Take charge of the graph's iterators. `fetches` and `feeds` are those of a whole step."""
-        self._all_readers = graph_readers(graph)
+        self._all_readers = list(filter(reads_input, graph.get_operations()))
         self._graph = GraphIterators(fetches, feeds, self._all_readers)
 
     @property
@@ -127,11 +128,11 @@ class Source(abc.ABC):
             raise UsageError(f"The graph's input {op.name} is empty.")
         return RanOut.END
 
-    def bind(self, names: Sequence[str], *, required: Iterable[str]) -> None:
-        """Give the model's input names, in order. Every batch is checked against them."""
-        self._names, self._required = tuple(names), tuple(required)
-        if self.arrays is not None:
-            self._check_columns(self.arrays.keys())
+    def bind(self, inputs: Collection[str], *, required: Iterable[str]) -> None:
+        """Give the model's inputs, or just their names. Every batch is checked against them."""
+        self._names, self._required = tuple(inputs), tuple(required)
+        tensors = inputs.items() if isinstance(inputs, Mapping) else ()
+        self._sparse = {name for name, tensor in tensors if isinstance(tensor, tf.SparseTensor)}
 
     @abc.abstractmethod
     def peek(self, n: int) -> list[Batch]:
@@ -178,7 +179,7 @@ class Source(abc.ABC):
         return common | self._state() | dict(iterators)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if same_kind(state, self.kind, self._options.role):
+        if _same_kind(state, self.kind, self._options.role):
             self._restore(state)
             iterators = {key: state[key] for key in ("iterators", "pipelines") if key in state}
             self._saved_iterators = iterators if state.get("iterators") else None
@@ -211,6 +212,11 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def _start_epoch(self, epoch: int) -> None: ...
+
+    def _from_scipy(self, key: Any, matrix: Any) -> Any:
+        """A SciPy matrix, as the input of this name takes it."""
+        is_sparse = isinstance(key, tf.SparseTensor) or key in self._sparse
+        return sparse_value(matrix) if is_sparse else matrix.toarray()
 
     def _inexact(self) -> str | None:
         return None

@@ -8,8 +8,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from monitrain.data.batches import Batch, copy_rows, is_batch, is_mapping
+from monitrain.data.batches import (
+    Batch,
+    copy_rows,
+    flattened,
+    is_batch,
+    is_mapping,
+    is_scipy_sparse,
+    label,
+    require_unmasked,
+)
 from monitrain.data.source import ReadOptions, Source, logger
 from monitrain.errors import UsageError
 
@@ -100,7 +110,7 @@ class StreamSource(Source):
         self._batches: Iterator[Any] | None = None
         self._queue: collections.deque[tuple[Position, Any]] = collections.deque()
         self._error: Exception | None = None
-        self._dry = False
+        self._exhausted = False
 
     def _start_epoch(self, epoch: int) -> None:
         self._move_to(Position(epoch, 0))
@@ -140,7 +150,7 @@ class StreamSource(Source):
         if self._error is not None:
             raise self._error
         try:
-            while not self._dry and self._options.allows(self._cursor.epoch):
+            while not self._exhausted and self._options.allows(self._cursor.epoch):
                 if self._batches is None:
                     self._batches = self._open(self._cursor)
                 group = self._next_group(self._batches)
@@ -163,7 +173,7 @@ class StreamSource(Source):
         self._batches = None
         if self._cursor.read:
             self._length, self._cursor = length, Position(epoch + 1, 0)
-            self._dry = not self.rewindable
+            self._exhausted = not self.rewindable
         elif length:
             raise UsageError(
                 f"The {options.role} has {length} batches, too few for {options.workers} workers."
@@ -172,9 +182,9 @@ class StreamSource(Source):
             used = "" if self.rewindable else " An iterator can be read only once."
             raise UsageError(f"The {options.role} is empty: it gave no batches.{used}")
         else:
-            self._dry = True
+            self._exhausted = True
         expected_more = self.rewindable or options.epochs is not None
-        if self._dry and expected_more and options.allows(self._cursor.epoch):
+        if self._exhausted and expected_more and options.allows(self._cursor.epoch):
             logger.warning(
                 f"The {options.role} has no batches for epoch {self._cursor.epoch + 1}, as an "
                 "iterator can be read only once. Pass a function that makes one for each epoch."
@@ -183,6 +193,7 @@ class StreamSource(Source):
     def _named(self, position: Position, raw: Any) -> Batch:
         where = f"Batch {position.read + 1} of the"
         batch, values = split(raw)
+        batch = flattened(batch, self._names or ())
         if values:
             if self._names is None:
                 raise UsageError(
@@ -197,6 +208,14 @@ class StreamSource(Source):
                 )
             batch.update(zip(free, values, strict=False))
         self._check_columns(batch, where)
+        for key, value in batch.items():
+            if type(value) is np.ndarray:
+                continue
+            require_unmasked(
+                value, f"{label(key)!r} in batch {position.read + 1} of the {self._options.role}"
+            )
+            if is_scipy_sparse(value):
+                batch[key] = self._from_scipy(key, value)
         return batch
 
     def _by_name(self, raw: Any) -> Batch:
@@ -205,6 +224,12 @@ class StreamSource(Source):
         usual = ("y", "sample_weight") if batch else ("x", "y", "sample_weight")
         free = (name for name in self._names or usual if name not in batch)
         return batch | dict(zip(free, values, strict=False))
+
+
+def _holds_arrays(item: Any) -> bool:
+    """Whether `item` is a tuple of arrays, at any depth, as opposed to one value."""
+    is_tuple = isinstance(item, tuple) and is_batch(item)
+    return is_tuple and all(hasattr(part, "shape") or _holds_arrays(part) for part in item)
 
 
 def split(raw: Any) -> tuple[Batch, list[Any]]:
@@ -216,8 +241,8 @@ def split(raw: Any) -> tuple[Batch, list[Any]]:
     for item in raw if is_batch(raw) else (raw,):
         if is_mapping(item):
             named.update(item.items())
-        elif isinstance(item, tuple) and is_batch(item) and all(hasattr(v, "shape") for v in item):
-            values += item
+        elif _holds_arrays(item):
+            values += tf.nest.flatten(item)
         else:
             values.append(item)
     return named, values

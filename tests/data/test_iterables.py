@@ -1,3 +1,6 @@
+import contextlib
+import time
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -180,3 +183,37 @@ def test_a_list_of_another_length_starts_the_epoch_again(caplog):
     after.load_state_dict(before.state_dict())
     assert drain(after) == EPOCH[:3]
     assert "had 5 batches and now has 3" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["generator", "function", "from_generator", "graph"])
+def test_python_code_makes_no_batch_before_it_is_due(form):
+    made = []
+
+    def rollouts():
+        x = np.zeros(16)
+        for x[:] in range(9):
+            made.append(x[0])
+            yield x
+
+    def dataset():
+        return tf.data.Dataset.from_generator(
+            rollouts, output_signature=tf.TensorSpec([16], "float64")
+        )
+
+    data = {"generator": rollouts(), "function": rollouts}.get(form)
+    with tf.Graph().as_default() if form == "graph" else contextlib.nullcontext():
+        source = bound(data or dataset())
+    for step in range(3):
+        assert source.fill({"x": np.zeros((5, 16))}, 5) == 1
+        source.advance(1)
+        source.state_dict()
+        time.sleep(0.02)  # A thread that reads ahead would have by now.
+        assert len(made) == step + 1
+    assert [batch["x"][0] for batch in source.peek(3)] == [3, 4, 5]
+    assert not source.reads_ahead and not source.can_repeat
+
+
+def test_a_list_fills_blocks_and_can_repeat():
+    source = bound(BATCHES)
+    source.set_epochs(None)
+    assert source.can_repeat and source.fill({"x": np.zeros((12, 1))}, 12) == 12
