@@ -67,7 +67,6 @@ class Stage(NamedTuple):
 class Function(NamedTuple):
     graph: tf.Graph
     definition: Any
-    captures: list[tf.Tensor]
 
 
 # What a stage holds beside its settings: other stages, its own handle, and what follows from these.
@@ -83,7 +82,7 @@ def settings(dataset: tf.data.Dataset) -> list[Stage]:
     def plain(value: Any) -> Any:
         if isinstance(value, structured_function.StructuredFunctionWrapper):
             function = value.function
-            return Function(function.graph, function.function_def, function.captured_inputs)
+            return Function(function.graph, function.function_def)
         if isinstance(value, tf.data.Dataset):
             return None if id(value) in inputs else settings(value)
         if isinstance(value, tf.TensorShape):

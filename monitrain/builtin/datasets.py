@@ -22,7 +22,9 @@ _IDX_NAME = re.compile(
     r"(?:[a-z0-9_-]*[-_])?(train|t10k|test)[-_](images|labels)[-_.]idx\d[-_.](?:ubyte|int)(\.gz)?"
 )
 _SPLIT_NAME = re.compile(r"(?P<a>.+)_(?P<split_a>train|test)|(?P<split_b>train|test)_(?P<b>.+)")
-_IMAGE_NAMES = ("x", "image", "images")
+_TEST_NAME = re.compile(r"(?<![a-z])(t10k|test|val|eval)(ing|id|idation|set)?(?![a-z])")
+_IMAGE_NAMES = ("x", "image", "images", "img", "imgs")
+_MOST_CLASSES = 200  # A map of classes has fewer distinct values than a photograph.
 
 
 def load_data(spec: str) -> tuple[Columns, Columns | None]:
@@ -40,22 +42,42 @@ def load_data(spec: str) -> tuple[Columns, Columns | None]:
             f"The data {spec!r} {problem}. Give 'digits', a directory of MNIST-format IDX files, "
             "or an .npz file."
         )
-    for name in [name for name, column in train.items() if _is_pixels(name, column)]:
-        for columns in (train, test or {}):
-            if name in columns and columns[name].dtype == np.uint8:
-                columns[name] = np.divide(columns[name], 255, dtype=np.float32)
+    _scale_images(spec, train, test or {})
     return train, test
 
 
-def _is_pixels(name: str, column: np.ndarray) -> bool:
-    """Bytes that are images, as opposed to labels, masks or token numbers."""
-    if column.dtype != np.uint8 or column.ndim < 2 or column.max(initial=0) <= 1:
+def _scale_images(spec: str, train: Columns, test: Columns) -> None:
+    """Turn `uint8` images into floats from 0 to 1. Training and test data get one decision."""
+    for name in dict.fromkeys(map(str.lower, train)):
+        places = [(split, key) for split in (train, test) for key in split if key.lower() == name]
+        arrays = [split[key] for split, key in places]
+        pixels = [array for array in arrays if _may_be_pixels(array)]
+        if not pixels:
+            continue
+        if name not in _IMAGE_NAMES:
+            if pixels[0].ndim > 2 and len(np.unique(pixels[0][:10])) > _MOST_CLASSES:
+                logger.warning(
+                    f"{name!r} in {spec!r} looks like images, and keeps its values of 0 to 255. "
+                    f"To have it divided by 255, name it one of: {', '.join(_IMAGE_NAMES)}."
+                )
+            continue
+        if any(array.dtype != np.uint8 for array in arrays):
+            raise UsageError(
+                f"In {spec!r}, {name!r} is {arrays[0].dtype} for training and {arrays[-1].dtype} "
+                "for testing. Only uint8 images are divided by 255, so the two could end up on "
+                "different scales. Save both with one type."
+            )
+        for split, key in places:
+            split[key] = np.divide(split[key], 255, dtype=np.float32)
+
+
+def _may_be_pixels(array: np.ndarray) -> bool:
+    """Whether these are bytes, not just zeros and ones, shaped as images or flattened squares."""
+    if array.dtype != np.uint8 or array.ndim < 2 or array.max(initial=0) <= 1:
         return False
-    width = column.shape[1]
+    width = array.shape[1]
     square = width >= 64 and any(c * math.isqrt(width // c) ** 2 == width for c in (1, 3))
-    if column.ndim == 2:
-        return square and name in _IMAGE_NAMES
-    return not re.search(r"^y$|label|mask|target", name.lower())
+    return array.ndim > 2 or square
 
 
 def _digits() -> tuple[Columns, Columns]:
@@ -83,9 +105,11 @@ def _idx_directory(directory: Path) -> tuple[Columns, Columns | None]:
     def read(split: str, prefix: str) -> Columns:
         for part, rank in (("images", 3), ("labels", 1)):
             if (split, part) not in found:
+                others = [p.name for p in sorted(directory.iterdir()) if p not in found.values()]
+                unknown = f" Not recognised: {others[:10]}." if others else ""
                 raise UsageError(
                     f"{str(directory)!r} has no file {prefix}-{part}-idx{rank}-ubyte, "
-                    "with or without .gz."
+                    f"with or without .gz.{unknown}"
                 )
         images, labels = found[split, "images"], found[split, "labels"]
         x, y = read_idx(images), read_idx(labels)
@@ -97,6 +121,13 @@ def _idx_directory(directory: Path) -> tuple[Columns, Columns | None]:
         return {"x": x, "y": y.astype(np.int32) if y.dtype.kind in "iu" else y}
 
     has_test = any(split == "test" for split, _ in found)
+    names = [path.name for path in sorted(directory.iterdir()) if path.suffix != ".py"]
+    unread = [name for name in names if name[0] != "." and _TEST_NAME.search(name.lower())]
+    if unread and not has_test:
+        logger.warning(
+            f"There is no test data, as {unread} in {str(directory)!r} are not recognised. Test "
+            "files are named t10k-images-idx3-ubyte and t10k-labels-idx1-ubyte, or that with .gz."
+        )
     return read("train", "train"), read("test", "t10k") if has_test else None
 
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from monitrain._tf import data as private
 from monitrain._tf.graph import function_def
-from monitrain.graph import PLACEHOLDERS, PYTHON_OPS, VARIABLES, upstream
+from monitrain.graph import PLACEHOLDERS, PYTHON_OPS, VARIABLES, walk
 
 _UNSEEN = PYTHON_OPS | PLACEHOLDERS | VARIABLES
 _UNSEEN |= {"MutableHashTableV2", "MutableDenseHashTableV2", "LoadDataset", "SqlDataset"}
@@ -75,7 +75,9 @@ class _Digest:
             self.add(list(value))
         elif isinstance(value, private.Function):
             self._add_function(value.graph, value.definition)
-            self.add(value.captures)
+            for captured, argument in value.graph.captures:
+                is_resource = captured.dtype == tf.resource
+                self.add(_table_contents(captured, argument) if is_resource else captured)
         elif isinstance(value, Mapping):
             self.add(sorted(value.items()))
         elif isinstance(value, list | tuple):
@@ -101,7 +103,7 @@ class _Digest:
         globs = any(kind.startswith("MatchingFiles") for kind in self._types)
         for text in (text for strings in self._strings for text in strings.flat):
             if text and b"\0" not in text and not text.startswith((b"http:", b"https:")):
-                self.add(_file_stamps(text, globs))
+                self.add(_file_stamps(os.fsdecode(text), globs))
 
     def _add_array(self, array: np.ndarray) -> None:
         self.add([str(array.dtype), array.shape])
@@ -116,12 +118,12 @@ class _Digest:
         """Ops are numbered, as their names depend on what else the graph holds."""
         fillers = [
             user
-            for op in upstream([root])
+            for op in walk([root], _data_inputs)
             if op.type.startswith("HashTable")
             for user in op.outputs[0].consumers()
             if user.type.startswith(_TABLE_FILLERS)
         ]
-        numbers = {op: number for number, op in enumerate(upstream([root, *fillers]))}
+        numbers = {op: number for number, op in enumerate(walk([root, *fillers], _data_inputs))}
         for op in numbers:
             self.add([(numbers[tensor.op], tensor.value_index) for tensor in op.inputs])
             self._add_node(op.graph, op.node_def)
@@ -154,16 +156,33 @@ class _Digest:
                 self.add([name, attr.SerializeToString(deterministic=True)])
 
 
-def _file_stamps(path: bytes, is_pattern: bool) -> list[Any]:
+def _data_inputs(op: tf.Operation) -> list[tf.Operation]:
+    return [tensor.op for tensor in op.inputs]
+
+
+def _table_contents(table: tf.Tensor, argument: tf.Tensor) -> list[np.ndarray]:
+    """The sorted keys and values of an eager lookup table, which a function reads as `argument`."""
+    finds = [op for op in argument.consumers() if op.type == "LookupTableFindV2"]
+    if not finds:
+        raise _CannotTell
+    types = {"Tkeys": finds[0].get_attr("Tin"), "Tvalues": finds[0].get_attr("Tout")}
+    with private.eagerly():
+        exported = tf.raw_ops.LookupTableExportV2(table_handle=table, **types)
+    keys, values = map(private.view, exported)
+    order = np.argsort(keys)
+    return [keys[order], values[order]]
+
+
+def _file_stamps(path: str, is_pattern: bool) -> list[Any]:
     try:
-        paths = sorted(map(os.fsencode, tf.io.gfile.glob(path))) if is_pattern else [path]
+        paths = sorted(tf.io.gfile.glob(path)) if is_pattern else [path]
         return [(each, *_stamp(each)) for each in paths]
-    except (OSError, ValueError, tf.errors.OpError):  # Most strings name no file.
+    except (OSError, TypeError, ValueError, tf.errors.OpError):  # Most strings name no file.
         return []
 
 
-def _stamp(path: bytes) -> tuple[int, int]:
-    if b"://" in path:
+def _stamp(path: str) -> tuple[int, int]:
+    if "://" in path:
         remote = tf.io.gfile.stat(path)
         return remote.length, remote.mtime_nsec
     local = os.stat(path)

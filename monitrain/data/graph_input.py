@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from monitrain.data import iterator_state
 from monitrain.data.iterator_state import State
-from monitrain.graph import Fetch, inner_nodes, upstream, walk
+from monitrain.graph import Fetch, inner_nodes, op_types, upstream, walk
 
 logger = logging.getLogger("monitrain")
 STATE_VERSION = 1
@@ -42,7 +42,7 @@ class _Iterator:
         needs_feeds = any(other.type == "Placeholder" for other in pipeline)
         # Of several initialisers, as for training and validation, only the user knows the one.
         self.initializer = makers[0] if len(makers) == 1 and not needs_feeds else None
-        types = iterator_state.op_types([op, *pipeline])
+        types = op_types([op, *pipeline])
         self.saveable = iterator_state.is_saveable(types)
         self.unsaved_part = iterator_state.unsaved_part(types)
         shuffles = [other for other in pipeline if other.type.startswith("Shuffle")]

@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain.graph import PYTHON_OPS
-from monitrain.graph import op_types as op_types
 
 UNSEEDED = "has a shuffle with no seed, so its order differs in every process; give it a seed"
 

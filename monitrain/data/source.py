@@ -189,7 +189,7 @@ class Source(abc.ABC):
 
     def facts(self) -> dict[str, Any]:
         """Those of `input_shape`, `num_classes` (a function) and `specs` that the data tells."""
-        specs = {key: spec for key, spec in self._specs().items() if spec is not None}
+        specs = {key: spec for key, spec in self._specs().items() if isinstance(spec, tf.TypeSpec)}
         if not specs:
             return {}
         shape = specs.get("x", next(iter(specs.values()))).shape

@@ -18,6 +18,7 @@ from monitrain.data.batches import (
     is_mapping,
     is_scipy_sparse,
     label,
+    leaves,
     require_unmasked,
 )
 from monitrain.data.source import ReadOptions, Source, logger
@@ -211,9 +212,7 @@ class StreamSource(Source):
         for key, value in batch.items():
             if type(value) is np.ndarray:
                 continue
-            require_unmasked(
-                value, f"{label(key)!r} in batch {position.read + 1} of the {self._options.role}"
-            )
+            require_unmasked(value, f"{label(key)!r} in {where.lower()} {self._options.role}")
             if is_scipy_sparse(value):
                 batch[key] = self._from_scipy(key, value)
         return batch
@@ -221,6 +220,7 @@ class StreamSource(Source):
     def _by_name(self, raw: Any) -> Batch:
         """Name a batch or its spec without checking it; unbound, as Keras names a tuple."""
         batch, values = split(raw)
+        batch = leaves(batch, lists=False)
         usual = ("y", "sample_weight") if batch else ("x", "y", "sample_weight")
         free = (name for name in self._names or usual if name not in batch)
         return batch | dict(zip(free, values, strict=False))

@@ -135,6 +135,37 @@ def test_npz_with_plain_columns_scales_only_images(tmp_path):
     assert test is None
 
 
+@pytest.mark.parametrize(("train", "test"), [(SCALED, IMAGES), (IMAGES, IMAGES * 1.0)])
+def test_images_of_two_types_are_refused(train, test, tmp_path):
+    with pytest.raises(UsageError, match=f"'x' is {train.dtype} for training and {test.dtype} for"):
+        load_npz(tmp_path, x_train=train, x_test=test)
+
+
+@pytest.mark.parametrize(("train", "test"), [(IMAGES, IMAGES % 2), (IMAGES % 2, IMAGES)])
+def test_training_and_test_images_get_one_scale(train, test, tmp_path):
+    loaded = load_npz(tmp_path, image_train=train, image_test=test)
+    for split, saved in zip(loaded, (train, test), strict=True):
+        np.testing.assert_allclose(split["image"] * 255, saved, rtol=1e-6)
+
+
+def test_other_names_are_never_scaled_and_photographs_among_them_are_named(tmp_path, caplog):
+    arrays = {"seg": IMAGES % 5, "frames": np.arange(768).astype(np.uint8).reshape(3, 16, 16)}
+    np.testing.assert_equal(load_npz(tmp_path, **arrays)[0], arrays)
+    assert "'frames'" in caplog.text and "'seg'" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["t10k-images-idx3-ubyte (1).gz", "Test_images.idx", "valid.bin"])
+def test_a_test_file_that_is_not_recognised_is_named(name, tmp_path, caplog):
+    (tmp_path / name).write_bytes(idx(IMAGES))
+    (tmp_path / "latest.txt").touch()
+    assert load_idx(tmp_path, idx(IMAGES))[1] is None
+    assert name in caplog.text and "latest" not in caplog.text
+    (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(idx(LABELS))
+    with pytest.raises(UsageError, match="no file t10k-images") as caught:
+        load_data(str(tmp_path))
+    assert name in str(caught.value)
+
+
 def test_pickled_arrays_are_refused_unread(tmp_path):
     with pytest.raises(UsageError, match=r"array 'x' in .*data\.npz.*pickled"):
         load_npz(tmp_path, x=np.array([{}, None]))

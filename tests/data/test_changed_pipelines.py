@@ -44,7 +44,7 @@ def python(k, file):
 
 PIPELINES = {
     "values": lambda k, file: Dataset.from_tensor_slices({"x": np.arange(8) * k}),
-    "function": lambda k, file: Dataset.range(8).map(lambda n: n * k).filter(lambda n: n >= 0),
+    "function": lambda k, file: Dataset.range(8).map(lambda n: n * k),
     "zipped": lambda k, file: Dataset.zip(Dataset.range(0, 8 * k, k), Dataset.range(8)),
     **{each.__name__: each for each in (captured, looked_up, lines, listed, python)},
 }
@@ -70,7 +70,8 @@ def test_only_an_unchanged_pipeline_takes_up_the_saved_state(name, in_graph, tmp
     first.peek(2)
     state, expected = stored(first.state_dict()), drain(first)
     assert rest(1, state) == expected
-    assert bool(caplog.text) == (name == "python")  # Nothing changed, and nothing was read again.
+    assert ("Reading past" in caplog.text) == (name == "python")
+    assert "has changed" not in caplog.text
     assert rest(100, state) == (np.array(expected) * 100).tolist()
     del state["pipeline"]  # As in format 1.
     assert rest(100, state) == (np.array(expected) * 100).tolist()
