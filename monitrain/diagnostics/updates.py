@@ -16,6 +16,7 @@ from monitrain.graph import (
     VARIABLES,
     functions_under,
     is_call,
+    is_table,
     is_write,
     name_and_line,
     node_name,
@@ -58,6 +59,8 @@ def check_updates(step: Step, findings: Findings) -> None:
         findings,
     )
     names = [_name(forgotten[write].op, write) for write in left]
+    inserts = [op for op in collected if is_table(op.type) and op not in step.ops]
+    names += [_name(table, op) for op in step.own(inserts) for table in state_written([op])]
 
     refused = dict(_dropped_by_keras(step))
     for variable, write in _dropped_in_functions(step, listed):

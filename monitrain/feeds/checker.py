@@ -58,7 +58,7 @@ class FeedChecker:
         if callable(rules) or not all(map(callable, self.rules)):
             raise UsageError(f"feed_rules must be a list of functions, not {quote(rules)}.")
         self._graph = graph
-        self._mode = mode
+        self.mode = mode
         self._rules = () if mode == "off" else self.rules
         self._can_skip_hooks = can_skip_hooks
         self._plans = _Recent()
@@ -82,13 +82,13 @@ class FeedChecker:
                     arrays = dict(zip(plan.feed_names, values, strict=True))
                     self._object(broken_rules(self._graph, self._rules, arrays), step)
                 return Prepared(self, plan, requests, values, step)
-        if self._mode != "off":
+        if self.mode != "off":
             self._object(self._diagnose(plan, given), step)
         return Prepared(self, plan, requests, self._as_stock(plan, requests, given), step)
 
     def problems(self, requests: Sequence[Request]) -> StepRefused | None:
         """The error that lists what is wrong with `requests`, or None."""
-        if self._mode == "off":
+        if self.mode == "off":
             return None
         shape = outline(requests)
         found = self._diagnose(self._plan(requests, shape), shape.values)
@@ -122,7 +122,7 @@ class FeedChecker:
         plan = self._plans.pop(shape.identity, None)
         if plan is None:
             plan = Plan(self._graph, requests, shape, self._intern)
-            if self._mode != "off":
+            if self.mode != "off":
                 self._check_needs(plan)
         if plan.resolved:
             self._plans.keep(shape.identity, plan)
@@ -164,7 +164,7 @@ class FeedChecker:
         return found + broken_rules(self._graph, self._rules, arrays)
 
     def _object(self, problems: list[Problem], step: int | None) -> None:
-        if problems and self._mode == "error":
+        if problems and self.mode == "error":
             raise refusal(f"{_step(step)} was not run", problems)
         self._warn(problems, f"Feed problem in {_step(step)}")
 
@@ -185,7 +185,7 @@ class FeedChecker:
         return [arrays[tensor] for tensor in plan.signature.feeds]
 
     def _explain(self, plan: Plan, error: Exception, step: int | None) -> Exception:
-        unfed = blamed(error, self._graph, plan.signature) if self._mode == "error" else None
+        unfed = blamed(error, self._graph, plan.signature) if self.mode == "error" else None
         if unfed is None:
             return error
         doubtful = self._needs[plan.signature].doubtful

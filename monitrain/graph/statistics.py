@@ -9,11 +9,13 @@ import re
 import tensorflow as tf
 
 from monitrain.graph.functions import is_call, op_types
-from monitrain.graph.ops import CARRIERS, is_handle, is_write
+from monitrain.graph.ops import CARRIERS, is_handle, is_optimizer_update, is_write
 from monitrain.graph.state import state_behind, state_written, writers_of
 from monitrain.graph.walks import consumers, walk
 
 _NAMES = re.compile(r"(moving|running)_(mean|var)")
+_GRADIENT_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
+_FUSED = {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}
 _REDUCTIONS = {"Mean", "Sum"}
 _ARITHMETIC = CARRIERS | {
     *("Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "DivNoNan", "Square", "SquaredDifference"),
@@ -24,8 +26,9 @@ _ARITHMETIC = CARRIERS | {
 
 def is_statistic(variable: tf.Operation) -> bool:
     """Whether a variable is named or updated as a normalisation's moving mean or variance is."""
-    writes = writers_of(variable)
-    return bool(_NAMES.search(variable.name)) or any(updates_statistic(w, variable) for w in writes)
+    if _NAMES.search(variable.name):
+        return True
+    return any(updates_statistic(write, variable) for write in writers_of(variable))
 
 
 def updates_statistic(write: tf.Operation, variable: tf.Operation) -> bool:
@@ -34,6 +37,8 @@ def updates_statistic(write: tf.Operation, variable: tf.Operation) -> bool:
     is_named = _NAMES.search(variable.name)
 
     def sources(op: tf.Operation) -> list[tf.Operation]:
+        if is_optimizer_update(op.type) or _GRADIENT_SCOPE.search(op.name):
+            return []
         if op.type == "ReadVariableOp":  # It may pass on what an assignment has just stored.
             read = state_behind(op.inputs)
             return [other for other in op.control_inputs if state_written([other]) & read]
@@ -42,8 +47,8 @@ def updates_statistic(write: tf.Operation, variable: tf.Operation) -> bool:
         return []
 
     def is_moment(op: tf.Operation) -> bool:
-        kinds = set(op_types([op]))
-        if any(kind.startswith("FusedBatchNorm") for kind in kinds):
+        kinds = set() if _GRADIENT_SCOPE.search(op.name) else set(op_types([op]))
+        if kinds & _FUSED:
             return True
         # The name settles it for a layer that only centres the batch.
         return bool(kinds & _REDUCTIONS and (is_named or "Rsqrt" in kinds or _scales_batch(op)))
@@ -62,7 +67,8 @@ def _scales_batch(moment: tf.Operation) -> bool:
 
     def users(op: tf.Operation) -> list[tf.Operation]:
         passes_on = op.type in _ARITHMETIC or op.type in _REDUCTIONS or is_call(op)
-        return consumers(op) if passes_on else []
+        # An optimiser also divides by a root, but not to normalise the batch.
+        return consumers(op) if passes_on and not _GRADIENT_SCOPE.search(op.name) else []
 
     def divides(op: tf.Operation) -> bool:
         if op.type != "RealDiv":

@@ -105,7 +105,7 @@ class ServingGraph:
                 tf.saved_model.PREDICT_METHOD_NAME,
             )
 
-    def save(self, directory: str, session_config: v1.ConfigProto | None = None) -> None:
+    def save(self, directory: str, session_config: tf.compat.v1.ConfigProto | None = None) -> None:
         builder = v1.saved_model.Builder(directory)
         with self.graph.as_default(), v1.Session(config=session_config) as session:
             session.run(v1.global_variables_initializer(), self.values)

@@ -38,6 +38,21 @@ def test_three_devices_give_the_weights_of_one(build, data, params):
     assert_alike(trained(build, data, params), trained(build, data, params, devices=3))
 
 
+@pytest.mark.parametrize("seed", [None, 1])
+def test_each_device_draws_its_own_noise(seed):
+    def build():
+        x = v1.placeholder(tf.float32, [None, 2])
+        w = v1.get_variable("w", initializer=tf.zeros([2]))
+        loss = tf.reduce_mean(w * x * tf.random.uniform([tf.shape(x)[0], 1], seed=seed))
+        train_op = v1.train.GradientDescentOptimizer(1.0).minimize(loss)
+        return mt.Model(inputs={"x": x}, train_op=train_op, loss=loss)
+
+    trainer = mt.Trainer(build, config(last_step=1, batch_size=2, devices=2))
+    trainer.train({"x": np.eye(2)})
+    first, second = trainer.variables()["w"]
+    assert first != second
+
+
 def test_a_v1_loop_is_copied_whole():
     v1.disable_control_flow_v2()
     try:

@@ -118,10 +118,13 @@ def test_other_collected_updates_are_named_and_left(x, resource):
         state("count").assign_add(1),
         state("average_error").assign_add(0.1 * error),
         state("last_output", BATCH).assign(hidden),
+        tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, 0.0, "seen").insert(
+            "a", 1.0
+        ),
     )
     train_op, findings = examine(hidden + tf.sqrt(error), x)
     assert findings.errors == []
-    for name in ("target/moving_mean", "count", "average_error", "last_output"):
+    for name in ("target/moving_mean", "count", "average_error", "last_output", "seen"):
         assert f"{name} (test_mistakes.py:" in findings.notes[-1]
     _, before = run([], {}, steps=0)
     _, after = run([train_op, findings.updates], {x: BATCH}, steps=2)

@@ -79,7 +79,7 @@ class Replay:
             )
 
     def find_cause(
-        self, results: Sequence[Fetch], attempts: int, config: v1.ConfigProto
+        self, results: Sequence[Fetch], attempts: int, config: tf.compat.v1.ConfigProto
     ) -> Cause | None:
         """Why `results`, which are targets or variables' ops, are not finite, if they are not."""
         config.allow_soft_placement = True
