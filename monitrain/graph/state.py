@@ -63,15 +63,16 @@ def all_variables(graph: tf.Graph) -> list[tf.Variable]:
 
 def plain_variables(graph: tf.Graph) -> list[tf.Variable]:
     """`all_variables`, with each mirrored one taken apart, so that every one has a real op."""
-    return [part for variable in all_variables(graph) for part in _parts(variable)]
+    return [part for variable in all_variables(graph) for part in variable_parts(variable)]
 
 
 def variable_ops(variable: tf.Variable) -> list[tf.Operation]:
     """The op of `variable`, or one for each device if a distribution strategy mirrors it."""
-    return [part.op for part in _parts(variable)]
+    return [part.op for part in variable_parts(variable)]
 
 
-def _parts(variable: tf.Variable) -> Sequence[tf.Variable]:
+def variable_parts(variable: tf.Variable) -> Sequence[tf.Variable]:
+    """The copies of a mirrored variable, which has no `op` or `initializer` of its own."""
     return variable.values if isinstance(variable, tf.distribute.DistributedValues) else [variable]
 
 
