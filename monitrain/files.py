@@ -4,6 +4,7 @@ A local path needs no TensorFlow, so a process that only starts runs never has t
 """
 
 import contextlib
+import errno
 import os
 import sys
 import uuid
@@ -13,6 +14,8 @@ from typing import Any
 from monitrain.errors import CheckpointError
 
 Path = str | os.PathLike[str]
+
+_NO_SYNC = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 
 def _gfile() -> Any:
@@ -54,6 +57,10 @@ def names_in(directory: str) -> list[str]:
     return [name.rstrip("/") for name in names]
 
 
+def is_directory(path: str) -> bool:
+    return bool(_gfile().isdir(path)) if is_url(path) else os.path.isdir(path)
+
+
 def make_directory(path: str) -> None:
     if is_url(path):
         _gfile().makedirs(path)
@@ -83,6 +90,9 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _NO_SYNC:  # Some shared folders and FUSE mounts have no such call.
+            raise
     finally:
         os.close(descriptor)
 
@@ -130,12 +140,24 @@ def explained(what: str, advice: str = "") -> Iterator[None]:
     """Turn a file system's error into a `CheckpointError` that says what could not be done."""
     try:
         yield
-    except _tf_errors("UnavailableError", "AbortedError"):
-        raise  # A lost cluster task: the session recovers from these.
     except Exception as error:
-        if not isinstance(error, (OSError, *_tf_errors("OpError"))):
+        if not isinstance(error, (OSError, *_tf_errors("OpError"))) or hasattr(error, "lost_task"):
             raise
         raise CheckpointError(f"Could not {what}: {reason(error)}. {advice}".strip()) from error
+
+
+@contextlib.contextmanager
+def session_runs(session: Any) -> Iterator[None]:
+    """Let a cluster's lost task pass through `explained`, for the session to recover from.
+
+    An object store that is down raises errors of the same types, but only after its own retries.
+    """
+    try:
+        yield
+    except _tf_errors("UnavailableError", "AbortedError") as error:
+        if session.sess_str and "retry attempts failed" not in str(error):
+            vars(error)["lost_task"] = True
+        raise
 
 
 def reason(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """The JSON files of runs and sweeps: strict, versioned and written atomically."""
 
+import contextlib
 import json
 import math
 import os
@@ -15,10 +16,15 @@ FORMAT_VERSION = 1
 RUN = "run.json"
 
 
+def to_json(value: Any) -> str:
+    """Strict JSON: arrays become lists, NaN and infinity null, and other objects their `str`."""
+    return json.dumps(_plain(value), indent=2, allow_nan=False)
+
+
 def write_json(path: files.Path, value: Any, *, synced: bool = True) -> None:
-    """Write strict JSON atomically: NaN and infinity become null, other objects their `str`."""
+    """Write `to_json(value)` atomically."""
     path = files.absolute(path)
-    text = json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
+    text = to_json(value) + "\n"
     with files.explained(f"write {path}"):
         files.make_directory(os.path.dirname(path))
         files.replace(path, text.encode(), synced=synced)
@@ -41,8 +47,24 @@ def read_record(directory: files.Path) -> dict[str, Any] | None:
             return read_versioned(path)
     except ValueError as error:
         raise CheckpointError(
-            f"{path} is damaged: {error}. Mend or delete it; the checkpoints do not depend on it."
+            f"{path} is damaged, or is not monitrain's: {error}. Mend it or move it away; the "
+            "checkpoints do not depend on it."
         ) from None
+
+
+def require_own(path: files.Path, *keys: str) -> dict[str, Any] | None:
+    """Read a file that is about to be replaced, and refuse if it is not ours, with these keys."""
+    with files.explained(f"read {path}"):
+        content = files.read(files.absolute(path))
+    if content is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(content), dict) and value.keys() >= set(keys):
+            return value
+    raise CheckpointError(
+        f"{path} is damaged, or is not monitrain's, which keeps a file of its own under that name. "
+        "Move it away, or use another directory."
+    )
 
 
 def read_versioned(path: str) -> dict[str, Any] | None:

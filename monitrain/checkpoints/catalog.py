@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 import json
 import os
 import re
@@ -14,13 +15,16 @@ from google.protobuf import text_format
 
 from monitrain import files, records
 from monitrain.checkpoints import state
-from monitrain.checkpoints.reading import BUNDLE_FILE, DamagedError, opened
+from monitrain.checkpoints.contents import some
+from monitrain.checkpoints.reading import BUNDLE_FILE, V1_SHARDS, DamagedError, opened
 from monitrain.errors import CheckpointError, unknown_name
 
 POINTER = "checkpoint"
 STAGING = ".staging"
 INDEX, META, INFO, STATE, BLOB = ".index", ".meta", ".info.json", ".state.json", ".state.bin"
 STAND_IN = ".new"  # Added to the basename while a step's checkpoint is being replaced.
+_V1_SHARD = re.compile(r"(.+)-\d{5}(-of-\d{5})")
+_COMPANION = re.compile(r".+-\d+\.(meta|info\.json|state\.json)")
 CheckpointState = type(tf.compat.v1.train.generate_checkpoint_state_proto("/", "/"))
 
 
@@ -47,6 +51,16 @@ class Checkpoint:
             raise DamagedError(self.prefix, "its saved state is missing or altered")
         return state.decode(text, blob)
 
+    def identity(self) -> str:
+        """Changes with the content, whatever the files' names and times are."""
+        with files.explained(f"read the checkpoint {self.prefix}"):
+            # The index has a checksum of each tensor, and the info file one of the state.
+            parts = [files.read(self.prefix + suffix) or b"" for suffix in (INDEX, INFO)]
+            if not parts[0]:  # Format V1 has no index.
+                found = sorted(tf.io.gfile.glob(self.prefix))
+                parts += [b"%d" % tf.io.gfile.stat(path).mtime_nsec for path in found]
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
 
 @dataclasses.dataclass(frozen=True)
 class Info:
@@ -58,6 +72,7 @@ class Info:
     suffixes: list[str] = dataclasses.field(default_factory=list)
     nonfinite: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     state_crc32: int = 0
+    negative_step: bool = False
 
     def encode(self) -> bytes:
         fields = {"format_version": records.FORMAT_VERSION, **dataclasses.asdict(self)}
@@ -74,22 +89,26 @@ class Entry:
     files: list[str]
     info: Info
     listed: bool  # In the `checkpoint` file.
-
-    @property
-    def complete(self) -> bool:
-        return self.name + INDEX in self.files or self.name in self.files
+    complete: bool  # Its index is there, or its format has none.
 
     @property
     def managed(self) -> bool:
-        """Stock drops from its list the checkpoints that it keeps for good; so they stay out."""
+        """Whether rotation counts it. Stock keeps a checkpoint for good by no longer listing it."""
         return self.complete and (self.listed or self.info.serial > 0)
 
 
 def require(prefix: str) -> None:
     """Raise `DamagedError` unless the checkpoint has its index."""
     directory, name = os.path.split(prefix)
-    if {name + INDEX, name}.isdisjoint(files.names_in(directory)):
+    names = files.names_in(directory)
+    if name + INDEX not in names and name not in map(_v1_name, names):
         raise DamagedError(prefix, f"its {INDEX} file is missing")
+
+
+def _v1_name(file: str) -> str:
+    """The checkpoint that `file` would belong to in format V1, which has no suffixes."""
+    shard = _V1_SHARD.fullmatch(file)
+    return f"{shard[1]}-?????{shard[2]}" if shard else file
 
 
 def checksum(text: bytes, blob: bytes) -> int:
@@ -106,21 +125,26 @@ def read_info(prefix: str) -> Info | None:
         if fields is None:
             return None
         if fields.pop("crc32", None) == _fields_checksum(fields):
-            return Info(**{field.name: fields[field.name] for field in dataclasses.fields(Info)})
+            known = {field.name for field in dataclasses.fields(Info)}
+            return Info(**{name: value for name, value in fields.items() if name in known})
     except ValueError:
         pass
     raise DamagedError(prefix, f"its {INFO} file is altered")
 
 
-def listed_names(directory: str) -> list[str]:
-    """The `checkpoint` file's entries, latest last, without the directory they once were in."""
+def listed_paths(directory: str) -> list[str]:
+    """The `checkpoint` file's entries, latest last."""
     content = files.read(files.join(directory, POINTER)) or b""
     try:
         pointer = text_format.Parse(content.decode("utf-8-sig"), CheckpointState())
     except (text_format.ParseError, ValueError):
         return []
-    paths = [*pointer.all_model_checkpoint_paths, pointer.model_checkpoint_path]
-    return [re.split(r"[/\\]", path)[-1] for path in paths if path]
+    return list(filter(None, [*pointer.all_model_checkpoint_paths, pointer.model_checkpoint_path]))
+
+
+def listed_as(path: str) -> set[str]:
+    """An entry of the `checkpoint` file as it is, and without the directory that it once was in."""
+    return {path, re.split(r"[/\\]", path)[-1]}
 
 
 def _unnamed_step(prefix: str) -> int:
@@ -138,46 +162,55 @@ def _entry(directory: str, name: str, parts: Iterable[str], names: set[str]) -> 
         info = read_info(prefix) or Info()
     except DamagedError:  # Reported when the checkpoint is used.
         info = Info()
-    numbered = re.fullmatch(r"(.*)-([0-9]+)", name)
-    basename, step = (numbered[1], int(numbered[2])) if numbered else (name, _unnamed_step(prefix))
-    beside = {name + suffix for suffix in (META, INFO, STATE, BLOB, *info.suffixes)}
+    stem = V1_SHARDS.sub("", name)
+    # Only here can a second dash be a minus sign: stock's basenames often end with a dash.
+    numbered = re.fullmatch(r"(.*?)-(-?[0-9]+)" if info.negative_step else r"(.*)-([0-9]+)", stem)
+    basename, step = (numbered[1], int(numbered[2])) if numbered else (stem, _unnamed_step(prefix))
+    beside = {stem + suffix for suffix in (META, INFO, STATE, BLOB, *info.suffixes)}
     owned = sorted({*parts, *(beside & names)})
     if info.serial:
         basename = basename.removesuffix(STAND_IN)
-    return Entry(Checkpoint(step, prefix), name, basename, owned, info, listed=False)
+    complete = name + INDEX in owned or name in map(_v1_name, owned)
+    return Entry(Checkpoint(step, prefix), name, basename, owned, info, False, complete)
+
+
+def _entry_elsewhere(directory: str, path: str) -> list[Entry]:
+    """The checkpoint in another local directory that `path` names. Its files are not ours."""
+    if files.is_url(path) or files.is_url(directory):
+        return []
+    home, name = os.path.split(os.path.join(directory, path))
+    if name + INDEX not in (names := set(files.names_in(home))):
+        return []
+    checkpoint = _entry(home, name, [name + INDEX], names).checkpoint
+    return [Entry(checkpoint, path, path, [], Info(), listed=True, complete=True)]
 
 
 def scan(directory: str) -> list[Entry]:
-    """Everything that is or was a checkpoint, oldest first."""
+    """Everything that is or was a checkpoint. The one to resume from is last."""
     with files.explained(f"read {directory}"):
-        order = {name: place for place, name in enumerate(listed_names(directory))}
+        paths = listed_paths(directory)
+        order = {name: place for place, path in enumerate(paths) for name in listed_as(path)}
         names = set(files.names_in(directory))
         parts = collections.defaultdict(list)
         for file in names:
             if match := BUNDLE_FILE.fullmatch(file):
                 parts[match[1]].append(file)
-            elif file in order:  # TensorFlow's first format: one file, with no suffix.
-                parts[file].append(file)
+            elif (name := _v1_name(file)) in order:
+                parts[name].append(file)
         entries = [
             _entry(directory, name, found, names)
             for name, found in parts.items()
             # Other things are called *.index too.
             if found != [name + INDEX] or name in order or {name + META, name + INFO} & names
         ]
-    for entry in entries:
-        entry.listed = entry.name in order
-
-    # The `checkpoint` file gives the order, as it does for stock, unless a save outran it.
-    listed = sorted((entry for entry in entries if entry.listed), key=lambda e: order[e.name])
-    serial = max((entry.info.serial for entry in listed), default=0)
-    step = listed[-1].checkpoint.step if listed else float("inf")
-    earlier: list[Entry] = []
-    later: list[Entry] = []
-    for entry in sorted(entries, key=lambda e: (e.checkpoint.step, e.info.serial, e.name)):
-        if not entry.listed:
-            is_later = entry.info.serial > serial and entry.checkpoint.step >= step
-            (later if is_later else earlier).append(entry)
-    entries = earlier + listed + later
+        for entry in entries:
+            entry.listed = entry.name in order
+        # The `checkpoint` file gives the order, as it does for stock. The rest come before.
+        entries.sort(
+            key=lambda e: (order.get(e.name, -1), e.checkpoint.step, e.info.serial, e.name)
+        )
+        if paths and listed_as(paths[-1]).isdisjoint(parts):
+            entries += _entry_elsewhere(directory, paths[-1])
 
     by_serial = sorted(current(entries), key=lambda entry: entry.info.serial)
     for pin, owner in {pin: entry for entry in by_serial for pin in entry.info.pins}.items():
@@ -192,8 +225,27 @@ def current(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in whole if newest[entry.basename, entry.checkpoint.step] is entry]
 
 
-def _settled_scan(directory: str) -> list[Entry]:
-    """A scan that no writer's commit fell into the middle of."""
+def require_unused(directory: str) -> None:
+    """For a directory with no whole checkpoint: raise if there are signs that it once had one."""
+    with files.explained(f"read {directory}"):
+        names = files.names_in(directory)
+        staged = files.names_in(files.join(directory, STAGING))
+        if any(name.endswith(INDEX) for name in staged) and POINTER not in names:
+            return  # The first save is under way, or was cut short.
+        signs = {name for name in names if name == POINTER or _COMPANION.fullmatch(name)}
+        signs.update(file for entry in scan(directory) for file in entry.files)
+        latest = listed_paths(directory)[-1:]
+    if signs:
+        named = f" Its {POINTER} file names {latest[0]!r} as the latest." if latest else ""
+        raise CheckpointError(
+            f"No checkpoint in {directory} is whole, but an earlier run left "
+            f"{some(sorted(signs))}.{named} To resume, put the checkpoint's files back. To start "
+            "again, use another directory or empty this one."
+        )
+
+
+def _consistent_scan(directory: str) -> list[Entry]:
+    """Scan until two scans agree, since a writer may be in the middle of a commit."""
     entries = scan(directory)
     for _ in range(20):
         previous, entries = entries, scan(directory)
@@ -203,8 +255,8 @@ def _settled_scan(directory: str) -> list[Entry]:
 
 
 def list_checkpoints(directory: files.Path) -> list[Checkpoint]:
-    """The directory's checkpoints, oldest first."""
-    return [entry.checkpoint for entry in current(_settled_scan(files.absolute(directory)))]
+    """The directory's checkpoints, the latest last. One that does not exist has none."""
+    return [entry.checkpoint for entry in current(_consistent_scan(files.absolute(directory)))]
 
 
 def find_checkpoint(path: files.Path, which: str | int = "latest") -> Checkpoint:
@@ -216,9 +268,9 @@ def candidates(path: files.Path, which: str | int) -> list[Entry]:
     """The checkpoints that would do, the first choice last."""
     path = files.absolute(path)
     directory, name = os.path.split(path)
-    entries = current(_settled_scan(path)) if tf.io.gfile.isdir(path) else []
-    if not entries and name == POINTER and not tf.io.gfile.isdir(path):
-        entries = current(_settled_scan(directory))
+    entries = current(_consistent_scan(path))
+    if not entries and name == POINTER and not files.is_directory(path):
+        entries = current(_consistent_scan(directory))
     if not entries:
         return [_named(directory, name)]
     if which == "latest":
@@ -238,7 +290,7 @@ def candidates(path: files.Path, which: str | int) -> list[Entry]:
 
 def _named(directory: str, name: str) -> Entry:
     path = files.join(directory, name)
-    if name in files.names_in(directory) and tf.io.gfile.isdir(path):
+    if name in files.names_in(directory) and files.is_directory(path):
         raise CheckpointError(f"{path} holds no checkpoint. Train first, or check the path.")
     entries = scan(directory)
     for entry in entries:

@@ -15,17 +15,24 @@ from monitrain._tf.checkpoints import pads_step
 from monitrain.checkpoints import catalog, contents, health, restoring, snapshot
 from monitrain.checkpoints.catalog import BLOB, STATE, Checkpoint, Entry, Info
 from monitrain.checkpoints.contents import Saver, some
-from monitrain.checkpoints.lock import WriterLock
 from monitrain.checkpoints.reading import DamagedError, opened
 from monitrain.checkpoints.state import encode
 from monitrain.checkpoints.store import Store
 from monitrain.errors import CheckpointError, DivergedError, UsageError
+from monitrain.lock import WriterLock
 
 _log = logging.getLogger("monitrain")
-_WAY_FORWARD = (
+_MISMATCH_ADVICE = (
     "To resume, build the model as it was. To start a changed model from these weights, give it "
     "a new directory and warm_start from this one, excluding the reshaped variables."
 )
+
+
+class _DivergedCheckpoint(DamagedError):
+    """Stock saved weights that are NaN or infinite, as monitrain never does."""
+
+    def __str__(self) -> str:
+        return f"The checkpoint {self.prefix} holds NaN or Inf in {self.cause}."
 
 
 class Checkpointer:
@@ -95,6 +102,7 @@ class Checkpointer:
         try:
             self.wait()
             with files.explained(f"tidy {self.directory}"):
+                self._lock.check()
                 self._store.tidy()
         finally:
             if self._thread is None:  # An interrupted wait leaves the save running.
@@ -118,6 +126,8 @@ class Checkpointer:
         if self._lock is None:
             raise CheckpointError(f"The Checkpointer for {self.directory} is not open.")
         self.wait()
+        with files.explained(f"read {self.directory}"):
+            self._lock.check()
 
     def diverged(self, session: Any) -> list[str]:
         """The variables in which training has produced NaN or infinity."""
@@ -127,69 +137,74 @@ class Checkpointer:
         """Restore the newest good checkpoint. Returns None only if there is none, good or bad."""
         self._ready()
         entries = catalog.scan(self.directory)
-        self._check_pointer(entries)
-        rejected: list[tuple[Entry, str, str]] = []
-        for entry in reversed(entries):
-            try:
-                extra = self._restore(session, entry)
-            except DamagedError as error:
-                rejected.append((entry, "damaged", str(error)))
-                continue
+        if not catalog.current(entries):
+            catalog.require_unused(self.directory)
+            return None
+        extra: list[str] = []
+
+        def load(entry: Entry) -> None:
+            arguments = (session, self.saver, self._items, entry.checkpoint, _MISMATCH_ADVICE)
+            extra[:] = restoring.restore(*arguments)
+            self._health.allow(entry.info.nonfinite)
+
+        def load_healthy(entry: Entry) -> None:
+            load(entry)
             if not entry.info.serial and (names := self.diverged(session)):
-                problem = f"The checkpoint {entry.name} holds NaN or Inf in {some(names)}."
-                rejected.append((entry, "diverged", problem))
-                continue
-            return self._settle(entry, extra, rejected)
-        for place, (entry, kind, problem) in enumerate(rejected):
-            if kind == "diverged":
-                _log.warning("%s There is no better one, so the run resumes from it.", problem)
-                extra = self._restore(session, entry)
-                self._health.excuse_start(session, self._health.examine(session))
-                return self._settle(entry, extra, rejected[:place])
-        if rejected:  # They stay where they are, so that the next start stops here too.
-            problems = "".join(f"\n  {problem}" for _, _, problem in rejected)
-            raise CheckpointError(
-                f"No checkpoint in {self.directory} can be restored:{problems}\n"
-                "Put back a good copy, or use another directory to start again."
-            )
-        return None
+                raise _DivergedCheckpoint(entry.checkpoint.prefix, some(names))
 
-    def _check_pointer(self, entries: list[Entry]) -> None:
-        listed = catalog.listed_names(self.directory)
-        if not listed or any(entry.name == listed[-1] for entry in entries):
-            return
-        pointer = files.join(self.directory, catalog.POINTER)
-        problem = f"{pointer} names {listed[-1]!r} as the latest, but it is not in that directory."
-        if not entries:
-            raise CheckpointError(
-                f"{problem} Put its files there to resume, or delete {pointer} to start again."
-            )
-        _log.warning("%s Resuming from the newest one that is.", problem)
-
-    def _restore(self, session: Any, entry: Entry) -> list[str]:
-        extra = restoring.restore(session, self.saver, self._items, entry.checkpoint, _WAY_FORWARD)
-        self._health.excuse(entry.info.nonfinite)
-        return extra
-
-    def _settle(
-        self, entry: Entry, extra: list[str], rejected: list[tuple[Entry, str, str]]
-    ) -> Checkpoint:
-        """Make the restored checkpoint the directory's latest, and protect what it alone holds."""
-        step = entry.checkpoint.step
-        with files.explained(f"write to {self.directory}"):
-            for other, kind, problem in rejected:
-                aside = self._store.set_aside(other, kind)
-                _log.warning("%s Moved it to %s; resuming from step %d.", problem, aside, step)
-            if extra:
-                _log.warning(
-                    "The checkpoint at step %d holds variables that the model lacks: %s. "
-                    "New checkpoints will not have them, so it is kept as %s.",
-                    *(step, some(extra), self._store.keep_copy(entry)),
+        found, passed = restoring.newest_good(entries, load_healthy)
+        if found is None:
+            found, later = restoring.newest_good(entries, load)
+            if found is None:  # They stay where they are, so that the next start stops here too.
+                problems = "".join(f"\n  {error}" for _, error in passed)
+                raise CheckpointError(
+                    f"No checkpoint in {self.directory} can be restored:{problems}\n"
+                    "Put back a good copy, or use another directory to start again."
                 )
-            entries = catalog.scan(self.directory)
-            older = [e.name for e in entries if e.managed and e.name != entry.name]
-            self._store.point_at([*older, entry.name])
+            _log.warning(
+                "%s There is no better one, so the run resumes from it.", passed[len(later)][1]
+            )
+            self._health.allow_initial(session, self._health.examine(session))
+            passed = later
+        with files.explained(f"write to {self.directory}"):
+            self._warn_if_latest_is_gone(entries, found)
+            return self._make_latest(found, extra, passed)
+
+    def _warn_if_latest_is_gone(self, entries: list[Entry], found: Entry) -> None:
+        names = {entry.name for entry in entries}
+        for path in catalog.listed_paths(self.directory)[-1:]:
+            if names.isdisjoint(catalog.listed_as(path)):
+                _log.warning(
+                    "The checkpoint file in %s names %r as the latest, but that is gone. "
+                    "Resuming from step %d.",
+                    *(self.directory, path, found.checkpoint.step),
+                )
+
+    def _make_latest(
+        self, entry: Entry, extra: list[str], passed: list[tuple[Entry, DamagedError]]
+    ) -> Checkpoint:
+        """Set aside what was `passed` over, and keep a copy if `entry` has `extra` variables."""
+        step = entry.checkpoint.step
+        for other, error in passed:
+            folder = "diverged" if isinstance(error, _DivergedCheckpoint) else "damaged"
+            aside = self._store.set_aside(other, folder)
+            _log.warning("%s It is kept as %s; resuming from step %d.", error, aside, step)
+        if extra:
+            _log.warning(
+                "The checkpoint at step %d holds variables that the model lacks: %s. "
+                "New checkpoints will not have them, so it is kept as %s.",
+                *(step, some(extra), self._store.keep_copy(entry)),
+            )
+        entries = catalog.scan(self.directory)
+        older = [e.name for e in entries if e.managed and e.name != entry.name]
+        self._store.point_at([*older, entry.name])
         return next(e.checkpoint for e in entries if e.name == entry.name)
+
+    def keep_copy(self, checkpoint: Checkpoint) -> str:
+        """Put a copy of one of the directory's checkpoints in `kept/`, and return its prefix."""
+        self._ready()
+        with files.explained(f"write to {self.directory}"):
+            return self._store.keep_copy(catalog.candidates(checkpoint.prefix, "latest")[-1])
 
     def save(
         self, session: Any, step: int, state: Mapping[str, Any], *, pin: Iterable[str] = ()
@@ -206,15 +221,17 @@ class Checkpointer:
         with self._saving(step):
             files.make_directory(self._store.drafts)
             found, write_variables = self._capture(session, step, draft)
-            self._refuse_diverged(session, step, found)
+            with files.session_runs(session):
+                self._refuse_diverged(session, found, step)
             meta_graph = self._meta_graph(session)
         info = Info(
             pins=[pin] if isinstance(pin, str) else list(pin),
             permanent=self._is_permanent_due(),
             nonfinite={
-                name: sorted(kinds) for name, kinds in self._health.excused.items() if kinds
+                name: sorted(kinds) for name, kinds in self._health.allowed.items() if kinds
             },
             state_crc32=catalog.checksum(text, blob),
+            negative_step=step < 0,
         )
 
         def finish() -> None:
@@ -259,7 +276,8 @@ class Checkpointer:
             found = health.nonfinite(pair for pair in named if pair[0] in floats)
             return found, lambda: snapshotter.write(draft, values)
         stem = files.join(self._store.drafts, self._basename)
-        with session.graph.as_default():  # Outside it, a Saver takes itself for an eager one.
+        # Outside its graph, a Saver takes itself for an eager one.
+        with session.graph.as_default(), files.session_runs(session):
             self.saver.save(
                 session, stem, global_step=step, write_meta_graph=False, write_state=False
             )
@@ -267,9 +285,9 @@ class Checkpointer:
             saved = filter(reader.has_tensor, floats)
             return health.nonfinite((name, reader.get_tensor(name)) for name in saved), lambda: None
 
-    def _refuse_diverged(self, session: Any, step: int, found: health.Findings) -> None:
+    def _refuse_diverged(self, session: Any, found: health.Findings, step: int) -> None:
         if found and step == 0 and not catalog.scan(self.directory):
-            self._health.excuse_start(session, found)
+            self._health.allow_initial(session, found)
         if names := self._health.diverged(session, found):
             raise DivergedError(
                 f"Training has diverged: at step {step} there is NaN or Inf in {some(names)}. "

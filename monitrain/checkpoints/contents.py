@@ -7,11 +7,10 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from monitrain.errors import UsageError
-from monitrain.graph import walk
+from monitrain.graph import VARIABLES, is_optimizer_update, walk
 
 Saver: TypeAlias = tf.compat.v1.train.Saver
 _READS = {"Identity", "ReadVariableOp"}
-_VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _OPTIMIZER_SOURCES = ("/training/optimizer.py", "keras/src/optimizers/", "keras/optimizer")
 
 
@@ -29,7 +28,7 @@ class Item:
         """The shape that the checkpoint must have. Tables and iterators may have any."""
         if self.part:
             return tf.TensorShape([int(size) for size in self.part.split()[:-1]])
-        return self.tensor.shape if self.source.type in _VARIABLES else tf.TensorShape(None)
+        return self.tensor.shape if self.source.type in VARIABLES else tf.TensorShape(None)
 
     @property
     def dtype(self) -> tf.DType:
@@ -57,6 +56,11 @@ def shards_of(saver: Saver, graph: tf.Graph) -> list[list[Item]]:
 
     root = graph.as_graph_element(saver.saver_def.save_tensor_name).op
     return [list(_items(op)) for op in walk([root], edges) if op.type == "SaveV2"]
+
+
+def items_of(saver: Saver, graph: tf.Graph) -> list[Item]:
+    """All the tensors that `saver` writes."""
+    return [item for shard in shards_of(saver, graph) for item in shard]
 
 
 def _items(save: tf.Operation) -> Iterable[Item]:
@@ -89,7 +93,7 @@ def is_optimizer_state(variable: tf.Operation) -> bool:
 
     # An imported graph has no stack traces. A training op's first input is the weight itself.
     return any(
-        "Apply" in op.type and _source(op.inputs[0]) is not variable
+        is_optimizer_update(op.type) and _source(op.inputs[0]) is not variable
         for op in walk([variable], users)
     )
 

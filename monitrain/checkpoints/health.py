@@ -1,7 +1,6 @@
 """Telling diverged weights from variables that hold NaN or infinity on purpose."""
 
 import collections
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,10 +10,9 @@ import tensorflow as tf
 from monitrain._tf.graph import is_stateful
 from monitrain.checkpoints import contents
 from monitrain.checkpoints.contents import Item
-from monitrain.graph import is_statistic, upstream
+from monitrain.graph import is_random_type, is_statistic, upstream
 
 Findings = dict[str, set[str]]  # For each variable, which of "nan", "inf" and "-inf" it holds.
-_RANDOM = re.compile("^Random|TruncatedNormal")
 _FETCH_ELEMENTS = 2**26
 
 
@@ -47,7 +45,7 @@ def _examine(session: Any, tensors: list[tuple[str, tf.Tensor]]) -> Findings:
 def _is_self_contained(tensor: tf.Tensor) -> bool:
     """Whether it can be computed again with no feed, no input data and no trained variable."""
     return not any(
-        op.type == "Placeholder" or (is_stateful(op) and not _RANDOM.search(op.type))
+        op.type == "Placeholder" or (is_stateful(op) and not is_random_type(op.type))
         for op in upstream([tensor])
     )
 
@@ -64,31 +62,31 @@ class Health:
         for item in items:
             if item.dtype.is_floating or item.dtype.is_complex:
                 self.floats.setdefault(item.name, []).append(item)
-        self.excused: Findings = {}
+        self.allowed: Findings = {}  # What variables hold on purpose.
 
     def examine(self, session: Any) -> Findings:
         """Look at the live variables."""
         items = (item for parts in self.floats.values() for item in parts)
         return _examine(session, [(item.name, item.tensor) for item in items])
 
-    def excuse(self, found: Mapping[str, Iterable[str]]) -> None:
+    def allow(self, found: Mapping[str, Iterable[str]]) -> None:
         for name, kinds in found.items():
-            self.excused.setdefault(name, set()).update(kinds)
+            self.allowed.setdefault(name, set()).update(kinds)
 
-    def excuse_start(self, session: Any, found: Findings) -> None:
+    def allow_initial(self, session: Any, found: Findings) -> None:
         """Accept what a run starts from: any infinity, and NaN too where the values were fed."""
         for name in self.diverged(session, found):
             was_fed = any(op.type == "Placeholder" for op in upstream(self._initial(name)))
-            self.excuse({name: found[name] if was_fed else found[name] - {"nan"}})
+            self.allow({name: found[name] if was_fed else found[name] - {"nan"}})
 
     def diverged(self, session: Any, found: Findings) -> list[str]:
-        def unexcused(name: str) -> bool:
-            return not found[name] <= self.excused.get(name, set())
+        def is_unexpected(name: str) -> bool:
+            return not found[name] <= self.allowed.get(name, set())
 
-        suspects = [name for name in found if unexcused(name) and self._is_watched(name)]
+        suspects = [name for name in found if is_unexpected(name) and self._is_watched(name)]
         initial = [(n, t) for n in suspects for t in self._initial(n) if _is_self_contained(t)]
-        self.excuse(_examine(session, initial))
-        return sorted(filter(unexcused, suspects))
+        self.allow(_examine(session, initial))
+        return sorted(filter(is_unexpected, suspects))
 
     def _is_watched(self, name: str) -> bool:
         op = self.floats[name][0].source

@@ -16,6 +16,7 @@ from monitrain import files
 from monitrain.errors import CheckpointError
 
 BUNDLE_FILE = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
+V1_SHARDS = re.compile(r"-\?{5}-of-\d{5}$")  # Ends the prefix of a sharded checkpoint in format V1.
 # The reader loses most status codes: a bad checksum is a bare OpError, a short file an IndexError.
 _DAMAGE = (tf.errors.DataLossError, tf.errors.OutOfRangeError, tf.errors.OpError, IndexError)
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -63,7 +64,7 @@ def _files_of(prefix: str) -> list[str]:
 @contextlib.contextmanager
 def _unglobbed(prefix: str) -> Iterator[str]:
     """TensorFlow reads a prefix as a pattern, so give an awkward one a plain name."""
-    if not re.search(r"[*?\[\\]", prefix.replace(os.sep, "/")):
+    if not re.search(r"[*?\[\\]", V1_SHARDS.sub("", prefix).replace(os.sep, "/")):
         yield prefix
         return
     alias = tf.io.gfile.copy if files.is_url(prefix) else os.symlink

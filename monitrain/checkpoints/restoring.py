@@ -9,7 +9,7 @@ import tensorflow as tf
 from monitrain import files
 from monitrain._tf.checkpoints import reshapes
 from monitrain.checkpoints import catalog, contents
-from monitrain.checkpoints.catalog import Checkpoint
+from monitrain.checkpoints.catalog import Checkpoint, Entry
 from monitrain.checkpoints.contents import Item, Saver
 from monitrain.checkpoints.reading import DamagedError, opened, read_variables
 from monitrain.errors import CheckpointError
@@ -43,7 +43,7 @@ def restore(
                 f"The model does not match the checkpoint {checkpoint.prefix}:\n{table}\n{advice}"
             )
         try:
-            with session.graph.as_default():
+            with session.graph.as_default(), files.session_runs(session):
                 saver.restore(session, plain)
         except ValueError:  # How a Saver says that the files went away meanwhile.
             catalog.require(checkpoint.prefix)
@@ -77,9 +77,9 @@ def load(
 ) -> Checkpoint:
     """Restore the default graph, changing no file. "latest" passes over damaged checkpoints."""
     saver = saver or contents.default_saver()
-    items = [item for shard in contents.shards_of(saver, session.graph) for item in shard]
+    items = contents.items_of(saver, session.graph)
     advice = "Build the model with the code and parameters that it was trained with."
-    return _first_good(directory, which, lambda c: restore(session, saver, items, c, advice))
+    return _newest_readable(directory, which, lambda c: restore(session, saver, items, c, advice))
 
 
 def find_intact(path: files.Path, which: str | int = "latest") -> Checkpoint:
@@ -90,24 +90,36 @@ def find_intact(path: files.Path, which: str | int = "latest") -> Checkpoint:
         for _ in read_variables(checkpoint.prefix):
             pass
 
-    return _first_good(path, which, verify)
+    return _newest_readable(path, which, verify)
 
 
-def _first_good(
+def newest_good(
+    entries: list[Entry], use: Callable[[Entry], object]
+) -> tuple[Entry | None, list[tuple[Entry, DamagedError]]]:
+    """Try `use` on each, the latest first. Returns the first to work, and those passed over."""
+    passed = []
+    for entry in reversed(entries):
+        try:
+            use(entry)
+        except DamagedError as error:
+            passed.append((entry, error))
+        else:
+            return entry, passed
+    return None, passed
+
+
+def _newest_readable(
     directory: files.Path, which: str | int, use: Callable[[Checkpoint], object]
 ) -> Checkpoint:
-    entries = catalog.candidates(directory, which)
-    damage: list[DamagedError] = []
-    while len(damage) < len(entries):
-        checkpoint = entries[-1 - len(damage)].checkpoint
-        try:
-            use(checkpoint)
-        except DamagedError as error:
-            damage.append(error)
-            if (now := catalog.candidates(directory, which)) != entries:
-                entries, damage = now, []  # No damage: a writer has rotated the files.
-            continue
-        for passed in damage:
-            _log.warning("%s Using step %d instead.", passed, checkpoint.step)
-        return checkpoint
-    raise CheckpointError("\n".join(map(str, damage)))
+    """For a reader, to which a checkpoint that the writer has just deleted looks damaged."""
+    now = catalog.candidates(directory, which)
+    while True:
+        entries = now
+        found, passed = newest_good(entries, lambda entry: use(entry.checkpoint))
+        if not passed or (now := catalog.candidates(directory, which)) == entries:
+            break
+    if found is None:
+        raise CheckpointError("\n".join(str(error) for _, error in passed))
+    for _, error in passed:
+        _log.warning("%s Using step %d instead.", error, found.checkpoint.step)
+    return found.checkpoint

@@ -2,10 +2,12 @@
 
 A checkpoint exists while its index is in the directory. The index enters last and leaves first,
 and meanwhile it lies in the staging directory, which marks the other files as ours to delete.
+A save is finished when the `checkpoint` file names it as the latest.
 """
 
 import dataclasses
 import itertools
+import re
 
 import tensorflow as tf
 from google.protobuf import text_format
@@ -13,10 +15,13 @@ from google.protobuf import text_format
 from monitrain import files
 from monitrain.checkpoints import catalog
 from monitrain.checkpoints.catalog import INDEX, INFO, META, POINTER, STAND_IN, Entry, Info
+from monitrain.errors import CheckpointError
 
 _DRAFT = "draft"
 _GRAPH = "graph"
+_GRAPH_TEXT = "graph.pbtxt"
 _KEPT = "kept"
+_STAGED = re.compile(rf"{_DRAFT}|{_GRAPH}|.+\.index|\..+")  # The last: unfinished files.
 
 
 class Store:
@@ -38,6 +43,11 @@ class Store:
     def tidy(self) -> None:
         """Remove what an unfinished save or deletion left."""
         staged = files.names_in(self._staging)
+        if foreign := [name for name in staged if not _STAGED.fullmatch(name)]:
+            raise CheckpointError(
+                f"{self._staged(foreign[0])} is not monitrain's, which empties that directory. "
+                "Move it away."
+            )
         if any(name.endswith(INDEX) for name in staged):
             for entry in catalog.scan(self.directory):
                 if entry.name + INDEX in staged and not entry.complete:
@@ -51,7 +61,11 @@ class Store:
 
     def write_graph(self, meta_graph: bytes, graph_text: bytes) -> None:
         """Write `graph.pbtxt`, and the one copy of the meta graph that checkpoints link to."""
-        files.replace(self._path("graph.pbtxt"), graph_text, self._staging)
+        path = self._path(_GRAPH_TEXT)
+        # Before the first checkpoint, a file of that name may be the user's.
+        if not catalog.scan(self.directory) and files.read(path) not in (None, graph_text):
+            self._copy([_GRAPH_TEXT], _KEPT)
+        files.replace(path, graph_text, self._staging)
         files.replace(self._staged(_GRAPH), meta_graph)
 
     def commit(self, name: str, step: int, info: Info) -> None:
@@ -62,10 +76,18 @@ class Store:
         suffixes = [f.removeprefix(name) for f in files.names_in(self.drafts) if f.startswith(name)]
         entries = catalog.scan(self.directory)
         same = [e for e in entries if (e.basename, e.checkpoint.step) == (self._basename, step)]
+        pins = set(info.pins)
+        for entry in same:
+            if pins.issuperset(entry.checkpoint.pins):
+                continue
+            if files.read(entry.checkpoint.prefix + INDEX) == files.read(draft + INDEX):
+                pins.update(entry.checkpoint.pins)
+            else:  # A pin belongs to the weights, not to the step.
+                self._duplicate(entry, f"{self._basename}.pinned{entry.info.serial}-{step}")
         info = dataclasses.replace(
             info,
             serial=1 + max((entry.info.serial for entry in entries), default=0),
-            pins=sorted({*info.pins, *(pin for entry in same for pin in entry.checkpoint.pins)}),
+            pins=sorted(pins),
             permanent=info.permanent or any(entry.info.permanent for entry in same),
             suffixes=sorted(suffixes),
         )
@@ -84,9 +106,20 @@ class Store:
             for suffix in suffixes:
                 files.link(draft + suffix, files.join(self.drafts, stand_in + suffix))
             self._enter(stand_in, suffixes)
+            self._rotate(stand_in, added=0)
         self._enter(name, suffixes)
+        self._rotate(name, added=0 if holder else 1)
         for other in files.names_in(self.drafts):  # A Saver subclass may write files of its own.
             files.move(files.join(self.drafts, other), self._path(other))
+
+    def _duplicate(self, entry: Entry, name: str) -> None:
+        suffixes = [file.removeprefix(entry.name) for file in entry.files]
+        for file, suffix in zip(entry.files, suffixes, strict=True):
+            files.link(self._path(file), files.join(self.drafts, name + suffix))
+        self._enter(name, suffixes)
+        for suffix in suffixes:  # Renaming a file onto a link to itself leaves both.
+            files.remove(files.join(self.drafts, name + suffix))
+        files.remove(self._staged(name + INDEX))
 
     def _enter(self, name: str, suffixes: list[str]) -> None:
         files.move(files.join(self.drafts, name + INDEX), self._staged(name + INDEX))
@@ -96,16 +129,17 @@ class Store:
         files.sync(self.directory)
         files.move(self._staged(name + INDEX), self._path(name + INDEX))
         files.sync(self.directory)
-        self._rotate(name)
 
-    def _rotate(self, newest: str) -> None:
+    def _rotate(self, newest: str, added: int) -> None:
+        """Delete what `newest` replaces, and at most as many other checkpoints as were `added`."""
         entries = sorted(catalog.scan(self.directory), key=lambda entry: entry.name == newest)
         known = [entry for entry in entries if entry.managed]
         own = [entry for entry in known if entry.basename == self._basename]
         live = catalog.current(own)
-        recent = {entry.name for entry in live[-(self._keep or len(live)) :]}
-        held = {entry.name for entry in live if entry.checkpoint.pins or entry.info.permanent}
-        spent = {entry.name: entry for entry in own if entry.name not in recent | held}
+        old = live[: -(self._keep or len(live))]
+        surplus = [entry for entry in old if not (entry.checkpoint.pins or entry.info.permanent)]
+        kept = {entry.name for entry in live} - {entry.name for entry in surplus[:added]}
+        spent = {entry.name: entry for entry in own if entry.name not in kept}
         self.point_at([entry.name for entry in known if entry.name not in spent])
         for entry in spent.values():
             self._delete(entry)
@@ -133,27 +167,32 @@ class Store:
 
     def set_aside(self, entry: Entry, folder: str) -> str:
         """Move a checkpoint to a subdirectory, overwriting nothing there. Returns its prefix."""
-        prefix = self._copy(entry, folder)
+        if not entry.files:  # It is in another directory.
+            return entry.checkpoint.prefix
+        prefix = files.join(self._copy(entry.files, folder), entry.name)
         files.make_directory(self._staging)
         self._delete(entry)
         return prefix
 
     def keep_copy(self, entry: Entry) -> str:
         """Link a checkpoint into a subdirectory, out of rotation's reach. Returns its prefix."""
+        if not entry.files:  # It is in another directory.
+            return entry.checkpoint.prefix
         prefix = files.join(self.directory, _KEPT, entry.name)
         index = files.read(prefix + INDEX)  # It has a checksum for every tensor.
         if index and index == files.read(entry.checkpoint.prefix + INDEX):
             return prefix
-        return self._copy(entry, _KEPT)
+        return files.join(self._copy(entry.files, _KEPT), entry.name)
 
-    def _copy(self, entry: Entry, folder: str) -> str:
+    def _copy(self, names: list[str], folder: str) -> str:
+        """Link files into `folder`, or `folder-2` if a name is taken. Returns the one used."""
         for number in itertools.count(1):
             target = self._path(folder if number == 1 else f"{folder}-{number}")
-            if set(entry.files).isdisjoint(files.names_in(target)):
+            if set(names).isdisjoint(files.names_in(target)):
                 break
         files.make_directory(target)
-        for file in sorted(entry.files, key=lambda file: file.endswith(INDEX)):
+        for file in sorted(names, key=lambda file: file.endswith(INDEX)):
             files.link(self._path(file), files.join(target, file))
         files.sync(target)
         files.sync(self.directory)
-        return files.join(target, entry.name)
+        return target

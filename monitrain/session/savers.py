@@ -7,10 +7,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints
+from monitrain import checkpoints, files
 from monitrain._tf.graph import editing
 from monitrain._tf.hooks import saver_hook_arguments
-from monitrain.checkpoints.contents import shards_of
+from monitrain.checkpoints.catalog import require_unused
+from monitrain.checkpoints.contents import items_of
 from monitrain.errors import UsageError
 from monitrain.hooks import CheckpointSaverHook
 
@@ -21,7 +22,7 @@ def saves_everything(saver: Any) -> bool:
     """Whether a run in the default graph could resume from what `saver` writes."""
     if getattr(saver, "saver_def", None) is None:  # The default, or one yet to be built.
         return True
-    saved = {item.source for shard in shards_of(saver, v1.get_default_graph()) for item in shard}
+    saved = {item.source for item in items_of(saver, v1.get_default_graph())}
     return all(variable.op in saved for variable in v1.global_variables())
 
 
@@ -56,10 +57,11 @@ def restorer(
         if isinstance(main, CheckpointSaverHook):
             main.open(graph)  # Lock first, so that what is found stays true.
             main.is_main, restore = True, main.restore
-        saved = (
-            directory and tf.io.gfile.isdir(directory) and checkpoints.list_checkpoints(directory)
-        )
-        return restore if saved else None
+        if directory and checkpoints.list_checkpoints(directory):
+            return restore
+        if directory:
+            require_unused(files.absolute(directory))
+        return None
 
     return choose
 

@@ -1,6 +1,7 @@
-"""Holds SIGTERM and Ctrl-C back until the run can be saved."""
+"""Holds Ctrl-C, and the signals that schedulers send, back until the run can be saved."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -9,6 +10,9 @@ import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+SAVING_SIGNALS = tuple(getattr(signal, name) for name in _NAMES if hasattr(signal, name))
 
 
 class SignalGuard:
@@ -24,12 +28,13 @@ class SignalGuard:
         self.forced = False  # A second Ctrl-C came, so nothing more is to be waited for.
         self._notify: Callable[[], Any] = weakref.WeakMethod(notify)
         self._previous: dict[int, Any] = {}
+        self._later: list[int] = []  # Other signals that came while one was pending.
         self._pid = os.getpid()
 
     def install(self) -> None:
         if on_main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+            for number in SAVING_SIGNALS:
+                if _can_catch(number):
                     self._previous[number] = signal.signal(number, self._handle)
 
     def uninstall(self) -> None:
@@ -49,7 +54,9 @@ class SignalGuard:
         """Do what the pending signal would have done. True if the user's handler took it."""
         number, self.pending = self.pending, None
         assert number
-        self._pass_on(number, None)
+        later, self._later = self._later, []
+        for each in dict.fromkeys([number, *later]):
+            self._pass_on(each, None)
         return not isinstance(getattr(self._previous[number], "__self__", None), SignalGuard)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
@@ -57,7 +64,9 @@ class SignalGuard:
         if notify is None or os.getpid() != self._pid or (again and number == signal.SIGINT):
             self.pending, self.forced = None, again
             self._pass_on(number, frame)
-        elif not again:
+        elif again:
+            self._later.append(number)
+        else:
             self.pending, self.forced = signal.Signals(number), False
             notify()
 
@@ -72,6 +81,16 @@ class SignalGuard:
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
         raise SystemExit(128 + number)  # Process 1, as in a container, survives the signal.
+
+
+def _can_catch(number: signal.Signals) -> bool:
+    """Not if it is ignored, as under `nohup`, or has a handler that could not be passed it."""
+    handler = signal.getsignal(number)
+    if handler == signal.SIG_DFL and number.name.startswith("SIGUSR"):
+        # `getsignal` misses a handler set from C, such as `faulthandler.register`'s.
+        real_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)
+        return not real_handler(("PyOS_getsig", ctypes.pythonapi))(number)
+    return handler not in (signal.SIG_IGN, None)
 
 
 def on_main_thread() -> bool:

@@ -103,14 +103,16 @@ def test_a_crash_after_any_file_operation_leaves_the_old_save_or_the_new(
             run.checkpointer = Checkpointer(directory, saver)
             run.checkpointer.open()
             checkpoint = run.restore()
-            assert (checkpoint.state()["value"], checkpoint.pins) == (run.value, ("best",))
+            assert checkpoint.state()["value"] == run.value
+            best = find_checkpoint(directory, "best")
+            assert dict(read_variables(best.prefix))["w"][0] == best.state()["value"]
+            assert best.state()["value"] == 2 or (step == 3 and best.step == 3)
             values.append(run.value)
             run.save(checkpoint.step)
             run.save(4, pin=["best"])
             run.checkpointer.close()
-            assert len(list_checkpoints(directory)) == 1
-            others = {
-                name for name in os.listdir(directory) if not name.startswith("model.ckpt-4.")
-            }
+            whole = tuple(os.path.basename(c.prefix) + "." for c in list_checkpoints(directory))
+            assert len(whole) <= 3
+            others = {name for name in os.listdir(directory) if not name.startswith(whole)}
             assert others == {".lock", "checkpoint", "graph.pbtxt"}
     assert values == sorted(values) and set(values) == {2, 9}

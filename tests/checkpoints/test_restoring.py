@@ -22,7 +22,7 @@ def test_a_copy_of_a_stock_directory_resumes_and_spares_the_original(tmp_path):
         checkpoint = run.restore()
         assert (checkpoint.prefix, checkpoint.state()) == (str(tmp_path / "b/model.ckpt-2"), {})
         run.save(3)
-    assert (steps(tmp_path / "b"), contents(tmp_path / "a")) == ([3], before)
+    assert (steps(tmp_path / "b"), contents(tmp_path / "a")) == ([2, 3], before)
 
 
 def test_stock_may_carry_on_from_ours_and_we_from_that(tmp_path):
@@ -50,6 +50,54 @@ def test_a_checkpoint_file_edited_to_roll_back_is_obeyed(tmp_path):
     text = pointer.read_text().replace("ckpt-2", "ckpt-1", 1)
     pointer.write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert find_checkpoint(tmp_path).step == 1
+
+
+@pytest.mark.parametrize("relative", [True, False])
+def test_a_checkpoint_file_rewritten_by_stock_sends_the_run_back(tmp_path, relative):
+    saved(tmp_path, 1, 2, 3)
+    name = "model.ckpt-2" if relative else str(tmp_path / "model.ckpt-2")
+    v1.train.update_checkpoint_state(str(tmp_path), name)
+    with running(tmp_path) as run:
+        assert (run.restore().step, run.value) == (2, 2)
+
+
+@pytest.mark.parametrize("place", ["run/sub", "elsewhere"])
+def test_a_checkpoint_named_in_another_directory_resumes_and_is_left_alone(tmp_path, place):
+    saved(tmp_path / "run", 1)
+    stock_saved(tmp_path / place, {5: 5})
+    before = contents(tmp_path / place)
+    path = "sub" if place == "run/sub" else tmp_path / place
+    (tmp_path / "run/checkpoint").write_text(f'model_checkpoint_path: "{path}/model.ckpt-5"')
+    with running(tmp_path / "run", keep=1) as run:
+        assert (run.restore().step, run.value) == (5, 5)
+        run.save(5, 6, 7)
+    assert (steps(tmp_path / "run"), contents(tmp_path / place)) == ([7], before)
+
+
+@pytest.mark.parametrize("left", ["checkpoint", "*.meta", "*.state.json", "*.data-*", "*[!x]"])
+def test_any_remains_of_a_run_keep_it_from_starting_again(tmp_path, left):
+    saved(tmp_path, 1, 2)
+    for path in {*tmp_path.iterdir()} - {*tmp_path.glob(left)}:
+        path.unlink()
+    with running(tmp_path) as run, pytest.raises(CheckpointError, match="an earlier run left"):
+        run.restore()
+
+
+def test_a_sharded_checkpoint_of_format_v1_resumes(tmp_path):
+    stock_saved(tmp_path, {6: 6}, write_version=1, sharded=True)
+    with running(tmp_path) as run:
+        assert (run.restore().step, run.value) == (6, 6)
+        run.save(7)
+    assert steps(tmp_path) == [6, 7]
+
+
+def test_identity_follows_the_content_and_not_the_time_or_place(tmp_path):
+    saved(tmp_path / "a", 1)
+    shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copy)
+    with running(tmp_path / "c") as run:
+        run.save(1, value=2)
+    a, b, c = (find_checkpoint(tmp_path / name).identity() for name in "abc")
+    assert a == b != c
 
 
 def test_a_checkpoint_file_without_its_checkpoints_is_no_fresh_start(tmp_path):

@@ -32,9 +32,9 @@ def test_rotation_keeps_the_recent_and_the_pinned_across_restarts(directory):
             (5, ()),
         ]
         run.save(6, pin=["best"])
-    assert steps(directory) == [5, 6]
+    assert steps(directory) == [4, 5, 6]
     assert tf.train.latest_checkpoint(directory) == f"{directory}/model.ckpt-6"
-    assert not [name for name in tf.io.gfile.listdir(directory) if "-2" in name or "-4" in name]
+    assert not [name for name in tf.io.gfile.listdir(directory) if "-2" in name]
 
 
 def test_keep_none_keeps_all(tmp_path):
@@ -42,15 +42,39 @@ def test_keep_none_keeps_all(tmp_path):
     assert steps(tmp_path) == list(range(7))
 
 
-def test_saving_a_step_again_replaces_it_and_keeps_its_pins(directory):
-    with running(directory) as run:
+def test_a_save_deletes_at_most_one_checkpoint_and_a_repeated_one_none(tmp_path):
+    saved(tmp_path, 1, 2, 3, 4, keep=None)
+    saved(tmp_path, 4, 5, 5, keep=1)
+    assert steps(tmp_path) == [2, 3, 4, 5]
+
+
+def test_saving_a_step_again_replaces_it_and_its_pins_stay_with_their_weights(directory):
+    with running(directory, keep=1) as run:
         run.save(1, pin=["best"])
+        run.save(1)
+        assert [(c.step, c.pins) for c in list_checkpoints(directory)] == [(1, ("best",))]
         run.save(1, value=7)
         run.set(0)
-        checkpoint = run.restore()
-        assert (run.value, checkpoint.state()["value"], checkpoint.pins) == (7, 7, ("best",))
-    assert list_checkpoints(directory) == [checkpoint]
-    assert tf.train.latest_checkpoint(directory) == f"{directory}/model.ckpt-1"
+        assert (run.restore().state()["value"], run.value) == (7, 7)
+        assert tf.train.latest_checkpoint(directory) == f"{directory}/model.ckpt-1"
+        run.save(2, 3)
+    assert dict(read_variables(find_checkpoint(directory, "best").prefix))["w"][0] == 1
+
+
+def test_negative_steps_are_saved_in_order(tmp_path):
+    saved(tmp_path, -3, -2, -1, -1, 0, keep=3)
+    assert steps(tmp_path) == [-2, -1, 0]
+
+
+def test_the_users_graph_file_and_staging_directory_survive(tmp_path):
+    (tmp_path / "graph.pbtxt").write_text("mine")
+    saved(tmp_path, 1)
+    assert (tmp_path / "kept/graph.pbtxt").read_text() == "mine"
+    (tmp_path / ".staging").mkdir()
+    (tmp_path / ".staging/notes").write_text("mine")
+    with pytest.raises(CheckpointError, match="notes is not monitrain's"):
+        saved(tmp_path, 2)
+    assert (tmp_path / ".staging/notes").read_text() == "mine"
 
 
 def test_the_last_one_saved_is_the_latest_even_at_a_lower_step(tmp_path):
