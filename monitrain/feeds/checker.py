@@ -13,7 +13,7 @@ from monitrain._tf.feeds import expand_fetch, stock_feeds
 from monitrain.errors import UsageError, unknown_name
 from monitrain.feeds.missing import blamed, missing_problem
 from monitrain.feeds.needs import Needs, Unfed, unmet_needs
-from monitrain.feeds.plan import NOT_IN_GRAPH, Plan, resolve
+from monitrain.feeds.plan import NOT_IN_GRAPH, FeedPlan, resolve
 from monitrain.feeds.problems import FeedValueError, Problem, StepRefused, capped, quote, refusal
 from monitrain.feeds.requests import Outline, Request, add_leaves, identify, outline, rebuild
 from monitrain.feeds.rules import Rule, broken_rules
@@ -118,10 +118,10 @@ class FeedChecker:
         self._flattened.keep(key, entry)
         return entry[0]
 
-    def _plan(self, requests: Sequence[Request], shape: Outline) -> Plan:
+    def _plan(self, requests: Sequence[Request], shape: Outline) -> FeedPlan:
         plan = self._plans.pop(shape.identity, None)
         if plan is None:
-            plan = Plan(self._graph, requests, shape, self._intern)
+            plan = FeedPlan(self._graph, requests, shape, self._intern)
             if self.mode != "off":
                 self._check_needs(plan)
         if plan.resolved:
@@ -132,7 +132,7 @@ class FeedChecker:
         key = (frozenset(map(id, feeds)), frozenset(map(id, fetches)))
         return self._signatures.setdefault(key, Signature(tuple(feeds), tuple(fetches)))
 
-    def _check_needs(self, plan: Plan) -> None:
+    def _check_needs(self, plan: FeedPlan) -> None:
         signature = plan.signature
         if plan.intended:
             signature = self._intern([*signature.feeds, *plan.intended], signature.fetches)
@@ -147,13 +147,13 @@ class FeedChecker:
             note = "The step goes ahead, as TensorFlow may optimise this need away."
             self._warn([self._missing(plan, needs.doubtful, [note])], "A step may fail")
 
-    def _missing(self, plan: Plan, unfed: Sequence[Unfed], notes: Sequence[str]) -> Problem:
+    def _missing(self, plan: FeedPlan, unfed: Sequence[Unfed], notes: Sequence[str]) -> Problem:
         feeds = [*plan.signature.feeds, *plan.intended]
         return missing_problem(
             unfed, plan.askers, feeds, can_skip_hooks=self._can_skip_hooks, notes=notes
         )
 
-    def _diagnose(self, plan: Plan, given: list[Any]) -> list[Problem]:
+    def _diagnose(self, plan: FeedPlan, given: list[Any]) -> list[Problem]:
         found = list(plan.problems)
         arrays = {}
         for claim in plan.claims:
@@ -176,7 +176,7 @@ class FeedChecker:
                 _log.warning("%s: %s", headline, problem)
 
     def _as_stock(
-        self, plan: Plan, requests: Sequence[Request], given: list[Any]
+        self, plan: FeedPlan, requests: Sequence[Request], given: list[Any]
     ) -> list[np.ndarray]:
         arrays = merge_as_stock(self._graph, requests)
         arrays |= stock_feeds(self._graph, {c.slot.tensor: given[c.place] for c in plan.defaults})
@@ -184,7 +184,7 @@ class FeedChecker:
             raise plan.fetch_error
         return [arrays[tensor] for tensor in plan.signature.feeds]
 
-    def _explain(self, plan: Plan, error: Exception, step: int | None) -> Exception:
+    def _explain(self, plan: FeedPlan, error: Exception, step: int | None) -> Exception:
         unfed = blamed(error, self._graph, plan.signature) if self.mode == "error" else None
         if unfed is None:
             return error
@@ -202,7 +202,7 @@ class Prepared:
     def __init__(
         self,
         checker: FeedChecker,
-        plan: Plan,
+        plan: FeedPlan,
         requests: Sequence[Request],
         values: list[np.ndarray],
         step: int | None,

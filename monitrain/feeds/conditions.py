@@ -29,7 +29,7 @@ class _Term(NamedTuple):
 
 
 class Conditions:
-    """Answers for one run. Where in doubt, the answer is no."""
+    """Tells which of one run's conditions the optimisers must keep. In doubt, it says no."""
 
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
@@ -40,7 +40,7 @@ class Conditions:
         return tensor in self._fed or tensor.op in self._varying
 
     def keeps_loop(self, condition: tf.Tensor | Inner, depth: int = _MAX_DEPTH) -> bool:
-        """Whether a loop's condition at first is true, or unknown until the step runs."""
+        """Whether a loop's first test is true, or is unknown until the step runs."""
         kind, operands, _ = self._term(condition)
         if kind == "LogicalAnd" and depth:
             return all(self.keeps_loop(operand, depth - 1) for operand in operands)

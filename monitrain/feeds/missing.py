@@ -1,4 +1,4 @@
-"""Words a missing feed: which placeholders, who needs them, by what path, and what to do."""
+"""The message for a missing feed: which placeholders, who needs them, why, and what to do."""
 
 import re
 from collections.abc import Sequence

@@ -37,7 +37,7 @@ class Claim(NamedTuple):
     slot: Slot
 
 
-class Plan:
+class FeedPlan:
     """Where each feed comes from and each result goes, and what is wrong whatever the values."""
 
     def __init__(

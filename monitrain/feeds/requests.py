@@ -37,7 +37,7 @@ class Unsplit:
 
 
 class Outline(NamedTuple):
-    """Requests laid flat."""
+    """The fetches, feed keys and values of a step's requests, as flat lists."""
 
     identity: tuple[Any, ...]  # Equal for equal requests while `leaves` and `keys` are alive.
     leaves: list[Any]

@@ -78,7 +78,7 @@ class Ledger:
                 self._note(tensor.ref(), value, ranks)
                 continue
             ranks = _inherited(op, inputs, bad, value)
-            # An infinity that was put there on purpose is no excuse for a NaN.
+            # An op that turns a deliberate infinity into a NaN is itself the cause.
             own = ~np.isfinite(value) & (ranks >= np.where(np.isnan(value), _GIVEN_INF, _NONE))
             if own.any():
                 described = [f"{t.name}  {summarise(v)}" for t, v in inputs]

@@ -1,4 +1,4 @@
-"""The wording of a divergence."""
+"""The message that reports a divergence."""
 
 import re
 import textwrap
