@@ -51,7 +51,7 @@ def main(arguments: Sequence[str]) -> int:
         return 1 if report.problems else 0
     # A fresh interpreter makes argv, __main__, flags, tracebacks and exit status the script's own.
     sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, *_python_options(), *request.program])
+    return os.execv(sys.executable, [sys.executable, *_python_options(), *request.program])
 
 
 def _parse(arguments: list[str]) -> Request | None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 
 from monitrain.errors import UsageError, unknown_name
-from monitrain.tf1 import extra, imports, loading, python2, settings
+from monitrain.tf1 import extra, imports, loading, python2, python37, settings
 
 _FEED_CHECKS = ("error", "warn", "off")
 
@@ -48,9 +48,11 @@ def _install() -> None:
     if "tensorflow" in sys.modules:
         _later("keras", "require_keras_2")()
     loading.after_import("tensorflow", _later("internals", "restore"))
+    loading.after_import("numpy", _later("old_numpy", "restore_tostring"))
     loading.after_import(extra.keras_package(), _later("keras", "restore"))
     loading.around_import("tensorflow_estimator", _later("estimator", "revived"))
     imports.install()
+    python37.restore()
     python2.explain_uncaught_errors()
 
 

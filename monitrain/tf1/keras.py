@@ -1,5 +1,6 @@
 """Makes Keras 2 behave as the Keras inside TensorFlow 1.15 did."""
 
+import contextlib
 import importlib
 from typing import Any
 
@@ -21,6 +22,43 @@ def require_keras_2() -> None:
 
 def restore() -> None:
     _share_layer_classes()
+    for name in ("base_rnn", "stacked_rnn_cells"):
+        _private(f"layers.rnn.{name}").backend = _BackendWithoutScopes()
+    for name in ("base_layer", "base_layer_v1"):
+        _private(f"engine.{name}").Layer.apply = apply
+    sequential = _private("engine.sequential").Sequential
+    sequential.predict_classes, sequential.predict_proba = predict_classes, predict_proba
+
+
+class _BackendWithoutScopes:
+    """1.15 gave a cell no name scope: its variable was `lstm/kernel`, not `lstm/lstm_cell/...`."""
+
+    name_scope = contextlib.nullcontext
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_private("backend"), name)
+
+
+def apply(self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    return self(inputs, *args, **kwargs)
+
+
+def predict_proba(self: Any, x: Any, batch_size: int = 32, verbose: int = 0) -> Any:
+    return self.predict(x, batch_size=batch_size, verbose=verbose)
+
+
+def predict_classes(self: Any, x: Any, batch_size: int = 32, verbose: int = 0) -> Any:
+    scores = self.predict(x, batch_size=batch_size, verbose=verbose)
+    return scores.argmax(-1) if scores.shape[-1] > 1 else (scores > 0.5).astype("int32")
+
+
+def image_dim_ordering() -> str:
+    return "th" if _private("backend").image_data_format() == "channels_first" else "tf"
+
+
+def set_image_dim_ordering(dim_ordering: str) -> None:
+    formats = {"th": "channels_first", "tf": "channels_last"}
+    _private("backend").set_image_data_format(formats.get(dim_ordering, dim_ordering))
 
 
 def _private(name: str) -> Any:
@@ -44,3 +82,5 @@ def _share_layer_classes() -> None:
                 own = getattr(value, "__module__", None) == source.__name__
                 if own and not member.startswith("_"):
                     stale[member] = value
+    stale = vars(importlib.import_module("tensorflow.python.layers.normalization"))
+    stale.update(BatchNorm=stale["BatchNormalization"], batch_norm=stale["batch_normalization"])

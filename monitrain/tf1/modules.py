@@ -11,10 +11,12 @@ from typing import Any
 
 from monitrain.tf1 import extra, names
 
-PACKAGES = frozenset(name.partition(".")[0] for name in (*names.CHANGED, *names.RENAMED))
+_LISTED = (*names.REPLACED, *names.RESTORED, *names.RENAMED, *names.SOURCES, *names.BUILT_APART)
+PACKAGES = frozenset(name.partition(".")[0] for name in _LISTED)
 """The top-level packages that old code sees differently."""
 
-_REAL = ("python", "core", "compiler", "tools", "_api")
+_KERAS = "tensorflow.keras"
+_PRIVATE = ("python", "core", "compiler", "tools", "_api")
 _served: dict[str, ModuleType] = {}
 
 
@@ -23,17 +25,12 @@ class View(ModuleType):
 
     def __init__(self, name: str, sources: list[ModuleType]) -> None:
         super().__init__(name)
-        for source in reversed(sources):
-            vars(self).update(vars(source))
-        for member in _changed_members(name):
-            vars(self).pop(member, None)
-        if name.startswith("tensorflow.keras"):  # Each of its modules is a view.
-            for member in [k for k, v in vars(self).items() if isinstance(v, ModuleType)]:
-                del vars(self)[member]
-        for member in ("__getattr__", "__dir__", "__all__"):
-            vars(self).pop(member, None)
-        self.__name__ = name
         self.__sources = sources
+        members = {k: v for source in reversed(sources) for k, v in vars(source).items()}
+        hidden = {"__name__", "__getattr__", "__dir__", "__all__", *names.REPLACED.get(name, ())}
+        for member, value in members.items():
+            if member not in hidden and not self.__serves_apart(member, value):
+                setattr(self, member, value)
 
     def __getattr__(self, member: str) -> Any:
         if member == "__all__":
@@ -44,47 +41,58 @@ class View(ModuleType):
 
     def __dir__(self) -> list[str]:
         inherited = (member for source in self.__sources for member in dir(source))
-        return sorted({*vars(self), *inherited, *names.CHANGED.get(self.__name__, ())})
+        return sorted({*vars(self), *inherited, *self.__added()})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.__name__,)
 
+    def __serves_apart(self, member: str, value: Any) -> bool:
+        """Whether this member is a module that has changes of its own, as all of Keras's do."""
+        in_keras = self.__name__.startswith(_KERAS) and isinstance(value, ModuleType)
+        return in_keras or member in _children(self.__name__)
+
     def __find(self, member: str) -> Any:
         name = f"{self.__name__}.{member}"
-        if target := names.CHANGED.get(self.__name__, {}).get(member):
-            return pkgutil.resolve_name(target)
-        if member not in _changed_members(self.__name__):
-            for source in self.__sources:
-                if hasattr(source, member):
-                    value = getattr(source, member)
-                    if not (isinstance(value, ModuleType) and name.startswith("tensorflow.keras")):
-                        return value
-                    return _served.setdefault(name, View(name, _keras_sources(name) or [value]))
-        if member in _changed_members(self.__name__) or self.__name__.startswith("tensorflow"):
+        if target := names.REPLACED.get(self.__name__, {}).get(member):
+            return _resolve(target)
+        if member in _children(self.__name__):
+            return _load(name)
+        value = reason = None
+        for source in self.__sources:
             try:
-                if not member.startswith("__"):
-                    return _load(name)
+                value = getattr(source, member)
+            except AttributeError as error:
+                reason = reason or error
+            else:
+                if not self.__serves_apart(member, value):
+                    return value
+                break
+        if target := names.RESTORED.get(self.__name__, {}).get(member):
+            return _resolve(target)
+        # 1.15 had loaded all of its modules, so code names them without importing them.
+        if name.startswith("tensorflow.") and not member.startswith("__"):
+            try:
+                return _load(name)
             except ModuleNotFoundError as error:
                 if not _is_about(error, name):
                     raise
-        raise AttributeError(self.__explain(member))
+        if value:
+            return value
+        if self.__name__ == "numpy" and name not in names.GONE:  # NumPy names the replacement.
+            raise AttributeError(str(reason))
+        raise AttributeError(
+            _advised(f"module {self.__name__!r} has no attribute {member!r}", name)
+        )
 
-    def __explain(self, member: str) -> str:
-        message = f"module {self.__name__!r} has no attribute {member!r}"
-        if advice := names.GONE.get(f"{self.__name__}.{member}"):
-            return f"{message}. {advice}"
-        try:
-            if self.__name__ == "numpy":  # NumPy names the replacement itself.
-                getattr(self.__sources[0], member)
-        except AttributeError as error:
-            return str(error)
-        return message
+    def __added(self) -> list[str]:
+        return [*names.REPLACED.get(self.__name__, ()), *names.RESTORED.get(self.__name__, ())]
 
     def __exported(self) -> list[str]:
-        first = self.__sources[0] if self.__sources else self
-        public = vars(first).get("__all__") or dir(first)
-        added = [m for m in names.CHANGED.get(self.__name__, ()) if m not in names.BUILTIN_ALIASES]
-        return [m for m in {*public, *added} if not m.startswith("_") and m != "estimator"]
+        """What `import *` takes. NumPy's `bool` and `int` are Python's, so they do no harm."""
+        public = [vars(source).get("__all__") or dir(source) for source in self.__sources[:1]]
+        members = {*self.__added(), *(member for listed in public for member in listed)}
+        # These two would load Estimator, and replace the program's own `tf`.
+        return [member for member in members - {"estimator", "tf"} if not member.startswith("_")]
 
 
 def serve(name: str) -> ModuleType:
@@ -92,15 +100,16 @@ def serve(name: str) -> ModuleType:
     parent, _, child = name.rpartition(".")
     above = serve(parent) if parent else None
     module = _load(name)
-    if above and child not in vars(above) and not hasattr(above, child):
+    if above and not hasattr(above, child):
         setattr(above, child, module)
     return module
 
 
 def import_from(name: str, member: str) -> Any:
     """What `from name import member` gives. An error keeps the module's own advice."""
+    module = serve(name)
     try:
-        return getattr(serve(name), member)
+        return getattr(module, member)
     except AttributeError as error:
         message = f"cannot import name {member!r} from {name!r}: {error}"
     try:
@@ -114,7 +123,7 @@ def import_from(name: str, member: str) -> Any:
 def _load(name: str) -> ModuleType:
     name = _current_name(name)
     if name not in _served:
-        _served[name] = _build(name)
+        _served.setdefault(name, _build(name))
     return _served[name]
 
 
@@ -122,32 +131,24 @@ def _current_name(name: str) -> str:
     parts = name.split(".")
     for length in range(1, len(parts) + 1):
         if new := names.RENAMED.get(".".join(parts[:length])):
-            renamed = ".".join([new, *parts[length:]])
-            return _current_name(renamed)
+            return _current_name(".".join([new, *parts[length:]]))
     return name
 
 
 def _build(name: str) -> ModuleType:
-    top, _, rest = name.partition(".")
-    first, _, below = rest.partition(".")
-    if top == "tensorflow_estimator" or (top, first) == ("tensorflow", "estimator"):
+    package = ".".join(name.split(".")[:2])
+    if package in ("tensorflow.estimator", "tensorflow_estimator.python"):
         extra.require_estimator()
-    if top.startswith("tensorflow"):
+    if name.startswith("tensorflow"):
         importlib.import_module("tensorflow")
-    if (top, first) == ("tensorflow", "contrib"):
-        contrib = importlib.import_module("monitrain.tf1.contrib")
-        return contrib.load(below)
-    if (top, first) == ("tensorflow", "keras"):
-        sources = _keras_sources(name)
-    else:
-        sources = list(filter(None, [_real(name)]))
-        if sources and not _changed_members(name):
-            return sources[0]
-    if not sources and not _changed_members(name):
-        advice = names.GONE.get(name)
-        raise ModuleNotFoundError(
-            f"No module named {name!r}{f'. {advice}' if advice else ''}", name=name
-        )
+    if package == "tensorflow.contrib":
+        return importlib.import_module("monitrain.tf1.contrib").load(name[len(package) + 1 :])
+    sources = _keras_sources(name) if package == _KERAS else list(filter(None, [_real(name)]))
+    changed = name in names.REPLACED or name in names.RESTORED or _children(name)
+    if sources and not changed and package != _KERAS:
+        return sources[0]
+    if not sources and not changed:
+        raise ModuleNotFoundError(_advised(f"No module named {name!r}", name), name=name)
     return View(name, sources)
 
 
@@ -155,9 +156,11 @@ def _real(name: str) -> ModuleType | None:
     """The module of today that `name` stands for."""
     top, *parts = name.split(".")
     if source := names.SOURCES.get(name):
-        return importlib.import_module(source)
-    if top != "tensorflow" or (parts and parts[0] in _REAL):
-        return _optional(name) if parts else importlib.import_module(name)
+        return _resolve(source) if ":" in source else importlib.import_module(source)
+    if not parts:
+        return importlib.import_module(name)
+    if top != "tensorflow" or parts[0] in _PRIVATE:
+        return _optional(name)
     # The public API is a tree of attributes, not all of which can be imported.
     found = getattr(_real(name.rpartition(".")[0]), parts[-1], None)
     return found if isinstance(found, ModuleType) else _optional(name)
@@ -165,9 +168,9 @@ def _real(name: str) -> ModuleType | None:
 
 def _keras_sources(name: str) -> list[ModuleType]:
     """The public module, then the private one: old code imports from both by the same path."""
-    rest, package = name.removeprefix("tensorflow.keras"), extra.keras_package()
-    places = [f"api._v1.keras{rest}", *names.KERAS_SOURCES.get(rest[1:], ()), f"src{rest}"]
-    return list(filter(None, (_optional(f"{package}.{place}") for place in places)))
+    rest = name.removeprefix(_KERAS)
+    places = filter(None, [f"api._v1.keras{rest}", names.KERAS_SOURCES.get(rest[1:]), f"src{rest}"])
+    return list(filter(None, (_optional(f"{extra.keras_package()}.{place}") for place in places)))
 
 
 def _optional(name: str) -> ModuleType | None:
@@ -179,17 +182,24 @@ def _optional(name: str) -> ModuleType | None:
         raise
 
 
+def _resolve(target: str) -> Any:
+    return pkgutil.resolve_name(target.format(keras=extra.keras_package()))
+
+
+def _advised(message: str, name: str) -> str:
+    return f"{message}. {names.GONE[name]}" if name in names.GONE else message
+
+
 def _is_about(error: ModuleNotFoundError, name: str) -> bool:
     """Whether `name` is what is missing, and not something that it imports."""
     return error.name is None or f"{_current_name(name)}.".startswith(f"{error.name}.")
 
 
 @functools.cache
-def _changed_members(name: str) -> frozenset[str]:
-    """The members that differ from today's, or that lead to a module that does."""
-    listed = (*names.CHANGED, *names.RENAMED, *names.SOURCES, *names.BUILT_APART)
-    below = (other[len(name) + 1 :] for other in listed if other.startswith(f"{name}."))
-    return frozenset([*names.CHANGED.get(name, ()), *(rest.partition(".")[0] for rest in below)])
+def _children(name: str) -> frozenset[str]:
+    """The modules directly below `name` that have changes, in themselves or further down."""
+    below = (other.removeprefix(f"{name}.") for other in _LISTED if other.startswith(f"{name}."))
+    return frozenset(rest.partition(".")[0] for rest in below)
 
 
 def _unpickle(name: str) -> ModuleType:

@@ -6,14 +6,14 @@ from types import TracebackType
 
 ADVICE = (
     "This is Python 2 code, which monitrain does not run. Convert it to Python 3 first, "
-    "as with `2to3 -w .`"
+    "with a tool such as 2to3."
 )
-BUILTINS = frozenset(
-    ["basestring", "cmp", "execfile", "file", "long", "raw_input", "reduce", "reload", "unichr", "unicode", "xrange"]
+_BUILTINS = "basestring cmp execfile long raw_input reduce reload unichr unicode xrange"
+_MODULES = (
+    "BaseHTTPServer ConfigParser HTMLParser Queue SocketServer StringIO Tkinter __builtin__ "
+    "cPickle cStringIO commands copy_reg httplib urllib2 urlparse"
 )
-MODULES = frozenset(
-    ["BaseHTTPServer", "ConfigParser", "HTMLParser", "Queue", "SocketServer", "StringIO", "Tkinter", "__builtin__", "cPickle", "cStringIO", "commands", "copy_reg", "httplib", "urllib2", "urlparse"]
-)
+BUILTINS, MODULES = frozenset(_BUILTINS.split()), frozenset(_MODULES.split())
 _METHODS = frozenset(["has_key", "iteritems", "iterkeys", "itervalues"])
 _MESSAGE = re.compile(
     "Missing parentheses in call to|multiple exception types must be parenthesized"
@@ -28,7 +28,7 @@ def is_cause_of(error: BaseException) -> bool:
     if isinstance(error, ModuleNotFoundError):
         return error.name in MODULES
     if isinstance(error, NameError):
-        return error.name in BUILTINS - {"file"}  # Likelier to be a variable that was never set.
+        return error.name in BUILTINS
     if isinstance(error, AttributeError):
         return isinstance(error.obj, dict) and error.name in _METHODS
     return False
