@@ -1,12 +1,12 @@
 import json
 
-from monitrain import cli
+from monitrain.cli import app
 from tests.cluster.stage import Cluster, Process, on_stage, until
 from tests.support import curve_steps
 
 
 def command(*words):
-    return lambda: cli.run(list(words))
+    return lambda: app.run(list(words))
 
 
 @on_stage

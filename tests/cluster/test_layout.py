@@ -29,12 +29,16 @@ def layout_of(value, **environment):
         ("{'cluster': 1}", "TF_CONFIG is not JSON"),
         ([], "TF_CONFIG is []"),
         ({"clusters": TWO}, "TF_CONFIG.cluster is missing"),
-        ({"task": FIRST}, "TF_CONFIG.cluster is missing"),
+        ({"task": {"type": "ps"}}, "TF_CONFIG.cluster is missing"),
+        ({"cluster": {"worker": {"1": "a:1"}}, "task": FIRST}, "every index from 0 on"),
         ({"cluster": TWO}, "TF_CONFIG.task is missing"),
         ({"cluster": {"workers": ["a:1"]}, "task": FIRST}, "Did you mean 'worker'?"),
         ({"cluster": {"worker": "a:1"}, "task": FIRST}, "TF_CONFIG.cluster.worker is 'a:1'"),
         ({"cluster": {"worker": ["a:1", "b"]}, "task": FIRST}, "cluster.worker[1] is 'b'"),
-        ({"cluster": {"worker": ["a:70000"]}, "task": FIRST}, "cluster.worker[0] is 'a:70000'"),
+        (
+            {"cluster": {"worker": ["a:70000", "b:1"]}, "task": FIRST},
+            "cluster.worker[0] is 'a:70000'",
+        ),
         ({"cluster": {**TWO, "ps": ["a:1"]}, "task": FIRST}, "cluster.ps[0] is 'a:1'"),
         ({"cluster": {"chief": ["a:1", "b:1"]}, "task": FIRST}, "cluster.chief is"),
         ({"cluster": {"ps": ["a:1"]}, "task": {"type": "ps"}}, 'with a "chief" or "worker"'),
@@ -47,6 +51,33 @@ def layout_of(value, **environment):
 def test_a_malformed_config_names_the_field(value, complaint):
     with pytest.raises(mt.UsageError, match=re.escape(complaint)):
         layout_of(value)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"environment": "cloud", "cluster": {}, "task": {}, "job": {"args": []}},
+        {"task": FIRST},
+        {"cluster": None, "task": {"type": "master", "index": 0, "trial": "3"}},
+        {"cluster": {"local": ["localhost"], "ps": []}},
+    ],
+)
+def test_a_launchers_config_for_one_machine_is_no_cluster(value):
+    assert layout_of(value) is None
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"cluster": {"worker": {"1": "b:1", "0": "a:1"}}},
+        {"cluster": {"worker": ["grpc://a:1", "b:1"], "dispatcher": ["c:1"], "ps": []}},
+        {"task": {"type": "worker", "index": 0.0, "trial": "3"}, "job": {}},
+        {"rpc_layer": ""},
+    ],
+)
+def test_other_spellings_that_tensorflow_reads_give_the_same_layout(changes):
+    clean = {"cluster": TWO, "task": FIRST}
+    assert layout_of(clean | changes) == layout_of(clean)
 
 
 ANYTHING = st.recursive(
