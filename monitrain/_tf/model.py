@@ -14,7 +14,12 @@ from tensorflow.python.eager import context
 from tensorflow.python.saved_model.utils_impl import build_tensor_info_internal
 
 _KERAS_3_STATE = "keras.src.backend.common.global_state"
-_KERAS_3_FRESH = ("object_name_uids", "global_seed_generator", "global_random_seed")
+_KERAS_3_FRESH = (
+    "object_name_uids",
+    "global_seed_generator",
+    "global_random_seed",
+    "uninitialized_variables",  # Keras appends to this list, so the one put back must be unused.
+)
 _KERAS_2_BACKENDS = ("tf_keras.src.backend", "keras.src.backend")
 _KERAS_SOURCE = re.compile(r"[\\/](tf_)?keras[\\/]src[\\/]")
 _KERAS_2_SOURCE = re.compile(r"keras.src.engine.base_layer")
@@ -73,6 +78,10 @@ def make_untrainable(variable: tf.Variable) -> None:
     collection[:] = [other for other in collection if other is not variable]
 
 
+def set_constraint(variable: tf.Variable, constraint: Callable[[Any], Any]) -> None:
+    variable._constraint = constraint
+
+
 def keras_owner(initial_value: Any) -> Any:
     """The Keras 3 variable that is making a `tf.Variable` from `initial_value`, or None."""
     if getattr(initial_value, "__qualname__", "").startswith("Variable._initialize_with_init"):
@@ -110,9 +119,16 @@ def seed_generators(layer: Any) -> list[Any]:
     return [generator for inner in keras_layers(layer) for generator in inner._seed_generators]
 
 
-def compiled_metrics(model: Any) -> Any:
-    """The object that holds the metrics a Keras 3 model was compiled with, or None."""
-    return model._compile_metrics
+def compile_arguments(model: Any) -> dict[str, Any]:
+    """The arguments of a Keras 3 model's `compile` that decide what it computes."""
+    names = ("loss", "loss_weights", "metrics", "weighted_metrics")
+    given = {name: model._compile_config.config[name] for name in names}
+    return given | {"optimizer": model.optimizer}
+
+
+def keras_call(model: Any, x: Any, *, training: bool) -> Any:
+    """Call a Keras 3 model as `fit` does: in no mode at all, if `call` takes no `training`."""
+    return model(x, training=training) if model._call_has_training_arg else model(x)
 
 
 def keras_loss(model: Any, x: Any, y: Any, predicted: Any, *, training: bool) -> tf.Tensor:
@@ -129,12 +145,6 @@ def keras_notes(tensor: Any) -> dict[str, tf.Tensor]:
 def set_keras_notes(tensor: Any, notes: dict[str, tf.Tensor]) -> None:
     for name, note in notes.items():
         setattr(tensor, name, note)
-
-
-def copy_decay_exclusions(source: Any, target: Any) -> None:
-    """Carry over `exclude_from_weight_decay(var_names=...)`, which no config holds."""
-    if pattern := getattr(source, "_exclude_from_weight_decay_pattern", None):
-        target.exclude_from_weight_decay(var_names=[pattern.pattern])
 
 
 def eager_mode() -> contextlib.AbstractContextManager[None]:

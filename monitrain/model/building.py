@@ -12,9 +12,9 @@ from monitrain.errors import UsageError
 from monitrain.model.freezing import Freezer
 from monitrain.model.isolation import isolated
 from monitrain.model.keras import KerasBuild
-from monitrain.model.layers import adopt_set_weights
 from monitrain.model.model import Model
 from monitrain.model.parameters import bind, call
+from monitrain.model.weights import adopt_set_weights
 
 _STEP = tf.compat.v1.GraphKeys.GLOBAL_STEP
 
@@ -94,6 +94,14 @@ def _in_fresh_graph(
                 raise _MakesOwnStep from None
             if "No variables to optimize" in str(error):
                 freezer.require_trainable()
+            raise
+        except RuntimeError as error:
+            if "constraint function on a sparse variable" in str(error):
+                raise UsageError(
+                    "A tf.compat.v1 optimiser cannot apply the constraint of an embedding, whose "
+                    "gradient is sparse. Use from_keras with a Keras optimiser, or make the "
+                    "gradient dense with tf.convert_to_tensor before apply_gradients."
+                ) from error
             raise
         except (AttributeError, ImportError) as error:
             _explain_legacy_layers(error)

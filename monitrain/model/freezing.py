@@ -12,6 +12,7 @@ from monitrain.graph import op_of, upstream, writers
 from monitrain.model.model import Model
 from monitrain.model.validation import flatten
 
+FROZEN = "monitrain_frozen"  # A collection of the names of the variables that matched.
 _LISTED = 20
 
 
@@ -33,6 +34,7 @@ class Freezer:
         if variable.trainable and any(pattern.search(name) for pattern in self._patterns):
             make_untrainable(variable)
             self._frozen.append(variable)
+            tf.compat.v1.add_to_collection(FROZEN, variable.name)
             if (owner := keras_owner(kwargs.get("initial_value"))) is not None:
                 owner.trainable = False
         return variable

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from monitrain._tf.keras_lookups import lookups_in_graph
 from monitrain._tf.model import fresh_keras_state, with_constant_seeds
 
 # NumPy's and Python's generators are shared by all threads, so builds take turns.
@@ -19,7 +20,12 @@ _INSIDE = contextvars.ContextVar("isolated", default=False)
 @contextlib.contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Seed Python, NumPy and so Keras, and leave all three as they were."""
-    with _TURN, fresh_keras_state(), tf.variable_creator_scope(with_constant_seeds):
+    with (
+        _TURN,
+        fresh_keras_state(),
+        tf.variable_creator_scope(with_constant_seeds),
+        lookups_in_graph(tf.compat.v1.get_default_graph()),
+    ):
         python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
         random.seed(seed)
         np.random.seed(seed if seed < 2**32 else divmod(seed, 2**32))

@@ -10,26 +10,38 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.model import as_in_tf_function, eager_is_disabled, eager_mode, keras_loss
+from monitrain._tf.keras_copies import Recipe
+from monitrain._tf.model import (
+    as_in_tf_function,
+    eager_is_disabled,
+    eager_mode,
+    keras_call,
+    keras_loss,
+)
 from monitrain.errors import UsageError
+from monitrain.graph import upstream, writers
 from monitrain.model import keras_io, keras_parts
+from monitrain.model.eager_errors import eager_errors_explained
 from monitrain.model.isolation import isolated, isolated_once
-from monitrain.model.layers import after, named_as_in_keras, require_keras_3, settle_weights
+from monitrain.model.layers import after, named_as_in_keras, require_keras_3
 from monitrain.model.model import Model
 from monitrain.model.ordering import program_order
 from monitrain.model.parameters import bind, call, parameters
+from monitrain.model.weights import settle_weights, start_from
 
-_OWN_FACTS = ("input_shape", "specs")
+_DATA_PARAMETERS = ("input_shape", "specs")
+_NOT_CALLED = ("fit", "make_train_function", "train_step", "test_step", "predict_step")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class KerasBuild:
-    """The build function that `Model.from_keras` returns."""
+    """The build function that `Model.from_keras` returns.
+
+    `compile_arguments` is empty if `make_model` compiles the model itself.
+    """
 
     make_model: Callable[..., Any]
-    loss: Any
-    optimizer: Any
-    metrics: Any
+    compile_arguments: Mapping[str, Any]
     hooks: Sequence[Any]
 
     def __post_init__(self) -> None:
@@ -40,6 +52,9 @@ class KerasBuild:
                 "make_model()."
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.make_model, Recipe(self.compile_arguments), self.hooks)
+
     @property
     def __name__(self) -> str:
         return getattr(self.make_model, "__name__", "make_model")
@@ -48,7 +63,7 @@ class KerasBuild:
     def __signature__(self) -> inspect.Signature:
         keyword = inspect.Parameter.KEYWORD_ONLY
         named = {name: p.replace(kind=keyword) for name, p in parameters(self.make_model).items()}
-        for fact in _OWN_FACTS:
+        for fact in _DATA_PARAMETERS:
             named.setdefault(fact, inspect.Parameter(fact, keyword, default=None))
         given = inspect.signature(self.make_model).parameters.values()
         return inspect.Signature([*named.values(), *(p for p in given if p.kind is p.VAR_KEYWORD)])
@@ -65,7 +80,7 @@ class KerasBuild:
                 "or call it under `with tf.Graph().as_default():`."
             )
         values = bind(self, params, {})
-        unasked = set(_OWN_FACTS) - set(parameters(self.make_model))
+        unasked = set(_DATA_PARAMETERS) - set(parameters(self.make_model))
         own = {name: value for name, value in values.items() if name not in unasked}
         make = functools.partial(call, self.make_model, own)
         seed = tf.compat.v1.get_default_graph().seed
@@ -73,30 +88,38 @@ class KerasBuild:
             isolated_once(random.getrandbits(63) if seed is None else seed),
             named_as_in_keras(),
             as_in_tf_function(),
+            eager_errors_explained(),
         ):
             return self._build(make, values["input_shape"], values["specs"] or {})
 
     def _build(self, make: Callable[[], Any], input_shape: Any, specs: Mapping[str, Any]) -> Model:
         network = make()
         _require_supported(network)
-        inputs, x = keras_io.features(network, input_shape, specs, self.loss)
+        for variable in (weight.value for weight in network.weights):
+            start_from(variable, writers(variable))
+        optimizer = keras_parts.compile_with(network, self.compile_arguments)
+        inputs, x = keras_io.features(network, input_shape, specs)
         with tf.name_scope("inference"):
-            with program_order() as writes:
-                predicted = network(x, training=False)
-            predicted = after(writes, predicted)
+            with program_order() as inference_writes:
+                predicted = keras_call(network, x, training=False)
+            predicted = after(keras_parts.without_metrics(network, inference_writes), predicted)
         settle_weights(network)
         outputs = keras_io.outputs(network, predicted)
-        optimizer = keras_parts.compile_with(network, self.loss, self.optimizer, self.metrics)
         with tf.name_scope("evaluation"):
-            targets, y = keras_io.targets(self.loss, outputs, predicted, specs, taken=inputs)
-            loss = keras_loss(network, x, y, predicted, training=False)
-            metrics = keras_parts.streaming_metrics(network, y, predicted)
+            targets, y = keras_io.targets(network, outputs, predicted, specs, taken=inputs)
+            with program_order() as writes:
+                loss = keras_loss(network, x, y, predicted, training=False)
+            loss = after(keras_parts.without_metrics(network, writes), loss)
+            earlier = [*inference_writes, *writes]
+            metrics = keras_parts.evaluation_metrics(network, x, y, predicted, earlier)
         with tf.name_scope("training"):
             with program_order() as writes:
-                trained = network(x, training=True)
+                trained = keras_call(network, x, training=True)
                 train_loss = keras_loss(network, x, y, trained, training=True)
                 keras_parts.minimize(optimizer, train_loss, network)
-            train_metrics = keras_parts.batch_metrics(network, y, trained)
+            train_metrics = keras_parts.batch_metrics(network, x, y, trained)
+        used = upstream([train_loss, loss, *tf.nest.flatten(metrics)])
+        targets = {name: fed for name, fed in targets.items() if name in specs or fed.op in used}
         step = tf.compat.v1.train.get_or_create_global_step()
         with tf.control_dependencies([*writes, train_loss]):
             train_op = tf.group(tf.compat.v1.assign_add(step, 1), name="train_op")
@@ -111,8 +134,13 @@ class KerasBuild:
             hooks=self.hooks,
             train_loss=train_loss,
             train_metrics=train_metrics,
-            keras=functools.partial(_with_weights, make, x_spec, names),
+            keras=KerasOrigin(make, x_spec, names, network.loss),
         )
+
+
+def _unpickled(make_model: Any, compile_arguments: Recipe, hooks: Sequence[Any]) -> KerasBuild:
+    with eager_mode():
+        return KerasBuild(make_model, compile_arguments.make(), hooks)
 
 
 def to_keras(model: Model, variables: Mapping[str, np.ndarray]) -> Any:
@@ -128,22 +156,31 @@ def to_keras(model: Model, variables: Mapping[str, np.ndarray]) -> Any:
             "mode off. Use predict(), variables() or export(), or open the run directory in a "
             "process that does not call disable_v2_behavior() or disable_eager_execution()."
         )
-    return model.keras(variables)
+    return model.keras.with_weights(variables)
 
 
-def _with_weights(
-    make: Callable[[], Any], x_spec: Any, names: Sequence[str], variables: Mapping[str, np.ndarray]
-) -> Any:
-    missing = [name for name in names if name not in variables]
-    if missing:
-        raise UsageError(f"The Keras model needs values for {', '.join(missing)}.")
-    with eager_mode(), isolated(0), as_in_tf_function():
-        network = make()
-        if len(network.weights) < len(names):
-            # Tracing creates the weights, and needs no sizes for the unknown dimensions.
-            tf.function(lambda x: network(x), autograph=False).get_concrete_function(x_spec)
-        network.set_weights([variables[name] for name in names])
-    return network
+@dataclasses.dataclass(frozen=True, eq=False)
+class KerasOrigin:
+    """The Keras model behind a `Model`. `names` are the op names of its weights, in order."""
+
+    make: Callable[[], Any]
+    x_spec: Any
+    names: Sequence[str]
+    loss: Any
+
+    def with_weights(self, variables: Mapping[str, np.ndarray]) -> Any:
+        missing = [name for name in self.names if name not in variables]
+        if missing:
+            raise UsageError(f"The Keras model needs values for {', '.join(missing)}.")
+        with eager_mode(), isolated(0), as_in_tf_function():
+            network = self.make()
+            for training in (False, True):
+                if len(network.weights) < len(self.names):
+                    # Tracing creates the weights, and needs no sizes for the unknown dimensions.
+                    forward = functools.partial(keras_call, network, training=training)
+                    tf.function(forward, autograph=False).get_concrete_function(self.x_spec)
+            network.set_weights([variables[name] for name in self.names])
+        return network
 
 
 def _require_supported(network: Any) -> None:
@@ -159,8 +196,8 @@ def _require_supported(network: Any) -> None:
             f"from_keras needs a keras.Model, and got the layer {network.name!r}. "
             "Return keras.Sequential([layer])."
         )
-    for method in ("train_step", "test_step"):
-        if getattr(type(network), method) is not getattr(keras.Model, method):
+    for method in _NOT_CALLED:
+        if getattr(getattr(network, method), "__func__", None) is not getattr(keras.Model, method):
             raise UsageError(
                 f"{type(network).__name__} overrides {method}, which from_keras would not run. "
                 "Override compute_loss instead, or write a build function with mt.call_layer."

@@ -6,13 +6,12 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain.errors import UsageError
+from monitrain.model.keras_losses import takes_class_numbers
 
 Named = dict[str, tf.Tensor]
 
 
-def features(
-    network: Any, input_shape: Any, specs: Mapping[str, Any], loss: Any
-) -> tuple[Named, Any]:
+def features(network: Any, input_shape: Any, specs: Mapping[str, Any]) -> tuple[Named, Any]:
     """Placeholders by name, and the same in the structure that `network` is called with.
 
     A model's own `keras.Input`s decide; without them, `input_shape` and the data do.
@@ -32,7 +31,7 @@ def features(
         structure = spec = specs.get("x", tf.TensorSpec(None))
         shape = spec.shape if input_shape is None else [None, *input_shape]
         wanted = {"x": tf.TensorSpec(shape, _fed_as(spec.dtype))}
-    elif specs and (is_sequential or ("y" not in specs and loss is not None)):
+    elif specs and (is_sequential or ("y" not in specs and network.loss is not None)):
         raise UsageError(
             f'The Keras model {network.name!r} takes its input from "x" and its target from "y", '
             f"but the data has {', '.join(map(repr, specs))}. Rename the data's columns."
@@ -60,12 +59,15 @@ def outputs(network: Any, predicted: Any) -> Named:
 
 
 def targets(
-    loss: Any, results: Named, predicted: Any, specs: Mapping[str, Any], taken: Collection[str]
+    network: Any, results: Named, predicted: Any, specs: Mapping[str, Any], taken: Collection[str]
 ) -> tuple[Named, Any]:
     """Placeholders by name ("y" if there is one), and the targets in the structure of `predicted`.
 
-    An output that has no loss has no target.
+    An output with no loss has a target only if the data has one, or `compute_loss` may need it.
     """
+    import keras
+
+    loss, own_method = network.loss, type(network).compute_loss is not keras.Model.compute_loss
     if isinstance(loss, Mapping):
         losses = [loss.get(name) for name in results] if len(results) > 1 else [*loss.values()]
     elif isinstance(loss, list | tuple) and len(loss) == len(results):
@@ -75,10 +77,10 @@ def targets(
     named: Named = {}
     values: list[tf.Tensor | None] = []
     for (name, result), own_loss in zip(results.items(), losses, strict=True):
-        if own_loss is None:
+        column = "y" if len(results) == 1 and name not in specs else name
+        if own_loss is None and (column in taken or not (own_method or column in specs)):
             values.append(None)
             continue
-        column = "y" if len(results) == 1 and name not in specs else name
         if column in taken:
             raise UsageError(f"An input and a target are both named {column!r}. Rename one.")
         named[column], value = _target(column, result, own_loss, specs.get(column))
@@ -95,8 +97,7 @@ def _target(name: str, result: tf.Tensor, loss: Any, spec: Any) -> tuple[tf.Tens
         return fed, fed
     # With no data to look at, take any layout of the values that the loss needs.
     fed = _placeholder(name, _fed_as(tf.float64), None)
-    label = getattr(loss, "name", None) or getattr(loss, "__name__", loss)
-    shape = tf.shape(result)[:-1] if "sparse" in str(label).lower() else tf.shape(result)
+    shape = tf.shape(result)[:-1] if takes_class_numbers(loss, result.shape) else tf.shape(result)
     return fed, tf.reshape(fed, shape)
 
 

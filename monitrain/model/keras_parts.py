@@ -1,45 +1,54 @@
 """A Keras optimiser and Keras metrics as ops of the default graph."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from monitrain._tf.model import compiled_metrics, copy_decay_exclusions, eager_mode
+from monitrain._tf.keras_copies import Recipe
+from monitrain._tf.model import compile_arguments, set_initial_value
 from monitrain.errors import UsageError
+from monitrain.graph import PLACEHOLDERS, state_written, upstream, writers, written_variables
 from monitrain.model.ordering import program_order
+from monitrain.model.weights import start_from
 
 _KEYS = tf.compat.v1.GraphKeys
 
 
-def compile_with(network: Any, loss: Any, optimizer: Any, metrics: Any) -> Any:
-    """Compile `network` with copies that live in this graph, and return its optimiser."""
+def compile_with(network: Any, arguments: Mapping[str, Any]) -> Any:
+    """Compile `network` with copies that live in this graph, and return its optimiser.
+
+    With no `arguments`, it keeps what it was compiled with.
+    """
     import keras
 
-    if isinstance(metrics, str) or callable(metrics):
-        metrics = [metrics]
-    metrics = tf.nest.map_structure(_in_this_graph, metrics) or None
+    if not arguments and not network.compiled:
+        raise UsageError(
+            f"The Keras model {network.name!r} is not compiled. Give from_keras loss= and "
+            "optimizer=, or call compile in the function that makes the model."
+        )
+    given = dict(arguments or compile_arguments(network))
+    optimizer = given.get("optimizer")
     is_v1 = isinstance(optimizer, tf.compat.v1.train.Optimizer)
     if not is_v1 and not isinstance(optimizer, str | keras.optimizers.Optimizer):
         raise UsageError(
             f'optimizer={optimizer!r} is not valid: it must be a name such as "adam", a Keras 3 '
             "optimiser such as keras.optimizers.Adam(0.01), or a tf.compat.v1.train.Optimizer."
         )
-    own = None if is_v1 else _in_this_graph(optimizer)
-    if own is not optimizer and own is not None:
-        copy_decay_exclusions(optimizer, own)
-    network.compile(optimizer=own, loss=loss, metrics=metrics, jit_compile=False)
+    given["optimizer"] = None if is_v1 else optimizer
+    copies = tf.nest.map_structure(_in_this_graph, given)
+    if arguments:
+        network.compile(**copies)
+    else:  # The user's own `compile`, if there is one, has run already.
+        keras.Model.compile(network, **copies, auto_scale_loss=False)
     if is_v1:
         # An optimiser holds on to each graph it has worked in, so a copy does the work.
         tensors = {id(value): value for value in vars(optimizer).values() if tf.is_tensor(value)}
         return copy.deepcopy(optimizer, tensors)
-    if network.optimizer.use_ema:
-        raise UsageError(
-            "from_keras does not put averaged weights in place when training ends, as "
-            "use_ema=True asks. Turn it off, or use tf.compat.v1.train.ExponentialMovingAverage "
-            "in a build function."
-        )
+    _require_no_final_step(network.optimizer)
+    for variable in network.optimizer.variables:  # A rate that was set, or state that was loaded.
+        start_from(variable.value, writers(variable.value))
     # A rate kept in checkpoints would overrule a new one given on resuming.
     _make_local(v for v in network.optimizer.variables if v.name == "learning_rate")
     return network.optimizer
@@ -47,72 +56,104 @@ def compile_with(network: Any, loss: Any, optimizer: Any, metrics: Any) -> Any:
 
 def minimize(optimizer: Any, loss: tf.Tensor, network: Any) -> None:
     """Add the ops that update the weights. Call it under `program_order`, which finds them."""
-    weights = [weight.value for weight in network.trainable_weights]
+    import keras
+
+    weights = network.trainable_weights
     if not weights:
         raise UsageError(
             f"The Keras model {network.name!r} has no weight to train: it has none, or all are "
             "frozen."
         )
+    variables = [weight.value for weight in weights]
     if isinstance(optimizer, tf.compat.v1.train.Optimizer):
-        optimizer.minimize(loss, var_list=weights)
-    else:
-        gradients = tf.gradients(optimizer.scale_loss(loss), weights)
-        optimizer.apply(gradients, network.trainable_weights)
+        optimizer.minimize(loss, var_list=variables)
+        return
+    if not optimizer.built:  # Until it is, `scale_loss` uses a constant for the dynamic scale.
+        with keras.name_scope(optimizer.name, caller=optimizer):
+            optimizer.build(weights)
+        optimizer.built = True
+    gradients = tf.gradients(optimizer.scale_loss(loss), variables)
+    optimizer.apply_gradients(zip(gradients, weights, strict=True))
 
 
-def streaming_metrics(network: Any, y: Any, predicted: Any) -> dict[str, Any]:
-    """The compiled metrics as `(value, update_op)` pairs."""
-    metrics, pairs = compiled_metrics(network), {}
-    if metrics is not None:
-        with program_order() as writes:
-            metrics.update_state(y, predicted)
-        update = tf.group(writes)
-        pairs = {name: (value, update) for name, value in _results(metrics).items()}
-    for variable in _make_local(network.metrics_variables):
+def without_metrics(network: Any, writes: list[tf.Operation]) -> list[tf.Operation]:
+    """The `writes` that do more than update a metric."""
+    totals = {v.value.op for metric in network.metrics for v in metric.variables}
+    return [op for op in writes if not (written := state_written([op])) or written - totals]
+
+
+def evaluation_metrics(
+    network: Any, x: Any, y: Any, predicted: Any, earlier_writes: list[tf.Operation]
+) -> dict[str, Any]:
+    """What `evaluate` reports, but for the loss.
+
+    Layers and losses update their own metrics, in `earlier_writes`.
+    """
+    import keras
+
+    with tf.control_dependencies(earlier_writes), program_order() as writes:
+        logs = network.compute_metrics(x, y, predicted, sample_weight=None)
+    update = tf.group(writes, earlier_writes)
+    variables = {id(v): v for metric in network.metrics for v in metric.variables}.values()
+    known = {variable.value.name for variable in variables}
+    for stray in (v for v in written_variables(writes) if v.name not in known):
+        raise UsageError(
+            f"A metric of {network.name!r} keeps state in {stray.op.name}, which is not one of "
+            "its Keras variables. Make it with self.add_variable."
+        )
+    # Keras calls `reset_state` before each pass, where the Trainer runs the initialisers.
+    with keras.StatelessScope([(v, v.value.initial_value) for v in variables]) as scope:
+        network.reset_metrics()
+    for variable in variables:
+        set_initial_value(variable.value, tf.convert_to_tensor(scope.get_current_value(variable)))
+    for variable in _make_local(variables):
         tf.compat.v1.add_to_collection(_KEYS.METRIC_VARIABLES, variable)
-    return pairs
+    totals = _as_tensors(network.get_metrics_result())
+    return _as_tensors(logs) | {name: (value, update) for name, value in totals.items()}
 
 
-def batch_metrics(network: Any, y: Any, predicted: Any) -> dict[str, tf.Tensor]:
+def batch_metrics(network: Any, x: Any, y: Any, predicted: Any) -> dict[str, tf.Tensor]:
     """The compiled metrics of one batch alone, computed without touching their variables."""
     import keras
 
-    metrics = compiled_metrics(network)
-    if metrics is None:
-        return {}
-    with keras.StatelessScope([(v, v.value.initial_value) for v in metrics.variables]):
-        metrics.update_state(y, predicted)
-        return {name: value for name, value in _results(metrics).items() if value.shape.rank == 0}
+    state = [(v, v.value.initial_value) for metric in network.metrics for v in metric.variables]
+    with keras.StatelessScope(state):
+        values = _as_tensors(network.compute_metrics(x, y, predicted, sample_weight=None))
+    # The metrics that layers update were not in that scope, and are constants here.
+    return {name: v for name, v in values.items() if v.shape.rank == 0 and _reads_the_batch(v)}
 
 
-def _results(metrics: Any) -> dict[str, tf.Tensor]:
-    flat: dict[str, Any] = {}
-    for name, result in metrics.result().items():
-        flat |= result if isinstance(result, dict) else {name: result}
-    return {name: tf.convert_to_tensor(value) for name, value in flat.items()}
+def _reads_the_batch(value: tf.Tensor) -> bool:
+    return any(op.type in PLACEHOLDERS for op in upstream([value]))
+
+
+def _as_tensors(results: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    return {name: tf.convert_to_tensor(v) for name, v in results.items() if name != "loss"}
+
+
+def _require_no_final_step(optimizer: Any) -> None:
+    """`fit` ends with `finalize_variable_values`, but a run that can be resumed has no end."""
+    import keras
+
+    while isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        optimizer = optimizer.inner_optimizer
+    usual = keras.optimizers.Optimizer.finalize_variable_values
+    if optimizer.use_ema or type(optimizer).finalize_variable_values is not usual:
+        cause = "use_ema=True" if optimizer.use_ema else "finalize_variable_values"
+        raise UsageError(
+            f"from_keras does not replace the weights when training ends, as the optimiser's "
+            f"{cause} asks. Go without it, or use tf.compat.v1.train.ExponentialMovingAverage in "
+            "a build function."
+        )
 
 
 def _in_this_graph(part: Any) -> Any:
-    """A metric or optimiser, made again from its config if its variables are elsewhere."""
-    import keras
-
+    """An optimiser, metric or loss itself if its variables are in this graph, or else a copy."""
     graph = tf.compat.v1.get_default_graph()
-    variables = getattr(part, "variables", None)
-    if variables is None:
-        return part
+    variables = getattr(part, "variables", ())
     if variables and all(getattr(v.handle, "graph", None) is graph for v in variables):
         return part
-    # A rate that was made in another graph, as with eager mode off, has only its initial value.
-    rates = [
-        (v, tf.get_static_value(v.value.initial_value))
-        for v in variables
-        if v.name == "learning_rate" and tf.is_symbolic_tensor(v.handle)
-    ]
-    with eager_mode(), keras.StatelessScope(rates):
-        config = part.get_config()
-    if hasattr(part, "apply_gradients"):
-        del config["name"]  # It counts the optimisers made so far, and would rename variables.
-    return type(part).from_config(config)
+    return Recipe(part).make()
 
 
 def _make_local(variables: Iterable[Any]) -> list[tf.Variable]:

@@ -8,33 +8,30 @@ import tensorflow as tf
 
 from monitrain._tf.model import (
     as_in_tf_function,
-    creation_order,
     keras_layers,
-    keras_method,
     keras_notes,
     keras_owner,
-    made_by_optimizer,
-    make_untrainable,
     seed_generators,
-    set_initial_value,
     set_keras_notes,
-    take_keras_2_weights,
 )
 from monitrain.errors import UsageError
 from monitrain.graph import writers
+from monitrain.model.eager_errors import eager_errors_explained
 from monitrain.model.ordering import program_order
+from monitrain.model.weights import settle_weights
 
 _LOSSES = tf.compat.v1.GraphKeys.REGULARIZATION_LOSSES
 _REGULARIZED = "monitrain_regularized"  # A collection of the weights whose penalty is in _LOSSES.
 
 
+@eager_errors_explained()
 def call_layer(layer: Any, *args: Any, training: bool | tf.Tensor, **kwargs: Any) -> Any:
     """Call a Keras 3 layer or model in the default graph, as Keras itself would run it.
 
     Whenever the result is computed in training mode, batch-norm statistics are updated and
     dropout draws a new mask. Regularisers and `add_loss` terms go to
     `tf.compat.v1.losses.get_regularization_loss()`. A frozen layer's weights leave
-    `tf.compat.v1.trainable_variables()`.
+    `tf.compat.v1.trainable_variables()`, and a v1 optimiser applies the weights' constraints.
 
     Args:
         layer: Made in this graph.
@@ -47,7 +44,7 @@ def call_layer(layer: Any, *args: Any, training: bool | tf.Tensor, **kwargs: Any
     def run(mode: bool) -> tuple[Any, list[tf.Tensor]]:
         with program_order() as writes, _without_weight_penalties(layer):
             result = layer(*args, training=mode, **kwargs)
-            losses = list(layer.losses)
+            losses = [_as_penalty(loss) for loss in layer.losses]
         return after(writes, result), losses
 
     if not all(inner.built for inner in keras_layers(layer)):
@@ -62,9 +59,17 @@ def call_layer(layer: Any, *args: Any, training: bool | tf.Tensor, **kwargs: Any
     for weight in layer.trainable_weights:
         if weight.regularizer is not None and weight.value.name not in counted:
             counted.append(weight.value.name)
-            losses.append(weight.regularizer(weight))
+            with as_in_tf_function():
+                losses.append(_as_penalty(weight.regularizer(weight)))
     tf.compat.v1.get_collection_ref(_LOSSES).extend(losses)
     return result
+
+
+def _as_penalty(loss: Any) -> tf.Tensor:
+    """A scalar of one type for all terms, as `get_regularization_loss` adds them as they are."""
+    import keras
+
+    return tf.cast(tf.reduce_sum(loss), keras.config.floatx())
 
 
 def _switched(training: tf.Tensor, run: Callable[[bool], Any]) -> tuple[Any, list[tf.Tensor]]:
@@ -74,7 +79,7 @@ def _switched(training: tf.Tensor, run: Callable[[bool], Any]) -> tuple[Any, lis
     def branch(mode: bool) -> Any:
         result, losses = run(mode)
         found.extend(losses)
-        total = sum((tf.cast(tf.reduce_sum(loss), tf.float32) for loss in losses), tf.zeros([]))
+        total = sum(losses, _as_penalty(0.0))
         return result, [keras_notes(leaf) for leaf in tf.nest.flatten(result)], total
 
     with as_in_tf_function():
@@ -113,41 +118,6 @@ def require_keras_3(layer: Any, feature: str, otherwise: str) -> None:
                 f"{feature} got {layer.name!r}, whose variable {variable.path} is not in this "
                 "graph. Create every layer inside the function that builds the model."
             )
-
-
-def adopt_set_weights(variable: tf.Variable) -> None:
-    """Start `variable` from what `set_weights` or `load_weights` gave it.
-
-    In a graph Keras 3 only adds an assignment, and drops it. Keras 2 runs it in a session of its
-    own, which has to be read whole and closed before the graph is edited.
-    """
-    for weight, value in take_keras_2_weights(tf.compat.v1.get_default_graph()):
-        set_initial_value(weight, tf.constant(value, weight.dtype.base_dtype))
-    # The variables of a distribution strategy are wrappers, with no op of their own.
-    users = variable.op.outputs[0].consumers() if isinstance(variable.op, tf.Operation) else []
-    assigns = [
-        op for op in users if op.type == "AssignVariableOp" and op is not variable.initializer
-    ]
-    for op in sorted(assigns, key=creation_order):
-        if (
-            keras_method(op) == "other"
-            and not made_by_optimizer(op)
-            and tf.get_static_value(op.inputs[1]) is not None
-        ):
-            set_initial_value(variable, op.inputs[1])
-
-
-def settle_weights(layer: Any) -> None:
-    """Make Keras and the graph agree on the weights' first values, and on which are frozen."""
-    for inner in reversed(keras_layers(layer)):
-        learned = [weight for weight in inner.weights if weight.name in ("gamma", "beta")]
-        if hasattr(inner, "moving_mean") and learned and not inner.trainable_weights:
-            inner.trainable = False  # As in Keras, a frozen batch norm keeps its statistics.
-    trainable = {id(weight) for weight in layer.trainable_weights}
-    for weight in layer.weights:
-        adopt_set_weights(weight.value)
-        if weight.value.trainable and id(weight) not in trainable:
-            make_untrainable(weight.value)
 
 
 def after(writes: list[tf.Operation], result: Any) -> Any:

@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from monitrain.model.validation import flatten, validate
+
+if TYPE_CHECKING:
+    from monitrain.model.keras import KerasOrigin
 
 
 class InOrder(tuple[Any, ...]):
@@ -21,7 +24,8 @@ class Model:
     """A graph's parts by role. Only `inputs` and `train_op` are required.
 
     Attributes:
-        inputs: The tensors that data feeds, under the names that the data uses.
+        inputs: The tensors that data feeds, under the names that the data uses. Nested lists
+            and dicts become one name for each tensor: "state/0", "features/age".
         train_op: What one step runs: an op, a list of ops, or `InOrder`.
         loss: A scalar, watched for NaN and Inf at every step and reported as "loss".
         metrics: Each is a mean over the batch, or a `(value, update_op)` pair.
@@ -31,7 +35,7 @@ class Model:
         train_loss: For a graph with separate towers for training and inference, the training
             tower's loss. `loss`, `metrics` and `outputs` then belong to the inference tower.
         train_metrics: The training tower's metrics, in such a graph.
-        keras: Set by `from_keras`: makes the Keras model from the variables' values.
+        keras: Set by `from_keras`: how to make the Keras model again.
     """
 
     # The defaults let a forgotten part get a message that says what to pass.
@@ -44,7 +48,7 @@ class Model:
     hooks: Sequence[Any] = ()
     train_loss: tf.Tensor | None = None
     train_metrics: Mapping[str, Any] | None = None
-    keras: Callable[[Mapping[str, Any]], Any] | None = dataclasses.field(default=None, repr=False)
+    keras: "KerasOrigin | None" = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, value in validate(self).items():
@@ -73,9 +77,10 @@ class Model:
     def from_keras(
         make_model: Callable[..., Any],
         *,
-        loss: Any,
-        optimizer: Any,
+        loss: Any = None,
+        optimizer: Any = None,
         metrics: Any = (),
+        loss_weights: Any = None,
         hooks: Sequence[Any] = (),
     ) -> Callable[..., "Model"]:
         """Turn a function that makes a Keras model into a build function.
@@ -87,9 +92,19 @@ class Model:
             make_model: Returns a new Sequential, functional or subclassed model.
             loss: As for `keras.Model.compile`.
             optimizer: A Keras optimiser or its name, or a `tf.compat.v1.train.Optimizer`.
+                Leave out this and the other three if `make_model` compiles the model.
             metrics: As for `keras.Model.compile`.
+            loss_weights: As for `keras.Model.compile`.
             hooks: Hooks that belong to this model.
         """
         from monitrain.model.keras import KerasBuild
 
-        return KerasBuild(make_model, loss, optimizer, metrics, hooks)
+        metrics = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics or None
+        given = {
+            "loss": loss,
+            "optimizer": optimizer,
+            "metrics": metrics,
+            "loss_weights": loss_weights,
+        }
+        arguments = {name: value for name, value in given.items() if value is not None}
+        return KerasBuild(make_model, arguments, hooks)

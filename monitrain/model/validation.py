@@ -29,7 +29,7 @@ def validate(model: Any) -> dict[str, Any]:
             f"Model needs inputs, such as inputs={_EXAMPLES['inputs']}. "
             "Pass inputs={} if the graph reads its own data."
         )
-    parts = _Parts()
+    parts = _PartChecker()
     for part in flatten(model.runs):
         parts.require("train_op", part, "an op, such as optimizer.minimize(loss)", tf.Operation)
     checks = {
@@ -43,6 +43,7 @@ def validate(model: Any) -> dict[str, Any]:
         given = getattr(model, field)
         if given is not None or field != "train_metrics":
             named = _named(field, given).items()
+            named = _leaves_by_path(named).items() if field == "inputs" else named
             fields[field] = {name: check(f"{field}[{name!r}]", part) for name, part in named}
     for field in ("loss", "train_loss"):
         if getattr(model, field) is not None:
@@ -67,7 +68,22 @@ def flatten(fetches: Any) -> list[Any]:
     return [fetches]
 
 
-class _Parts:
+def _leaves_by_path(named: Iterable[tuple[Any, Any]], prefix: str = "") -> dict[str, Any]:
+    """Name each tensor of nested inputs by its path, as in "state/0" or "features/age"."""
+    leaves: dict[str, Any] = {}
+    for key, part in named:
+        path = f"{prefix}{key}"
+        found = {path: part}
+        if isinstance(part, Mapping | list | tuple) and part:
+            items = part.items() if isinstance(part, Mapping) else enumerate(part)
+            found = _leaves_by_path(items, f"{path}/")
+        for name in found.keys() & leaves.keys():
+            raise UsageError(f"Two inputs are both named {name!r}. Rename one.")
+        leaves |= found
+    return leaves
+
+
+class _PartChecker:
     """Checks parts one by one, and that all are in the graph of the first."""
 
     def __init__(self) -> None:

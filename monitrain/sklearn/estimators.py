@@ -136,7 +136,7 @@ class Classifier(ClassifierMixin, _Estimator):
         return scores / scores.sum(axis=1, keepdims=True)  # One sigmoid a class sums to anything.
 
     def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
+        likeliest = self._outputs(X).argmax(axis=1)
         return self.classes_[likeliest]
 
 

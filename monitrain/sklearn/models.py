@@ -12,10 +12,10 @@ from tensorflow.compat import v1
 from monitrain.builtin.models import mlp_body, placeholders
 from monitrain.data.columns import label_key
 from monitrain.errors import UsageError
-from monitrain.graph import describe, upstream
+from monitrain.graph import PYTHON_OPS, describe, upstream
 from monitrain.model import Model
 from monitrain.model.building import build_model
-from monitrain.model.keras import KerasBuild
+from monitrain.model.keras_losses import takes_class_numbers, takes_logits
 
 
 def regression_mlp(
@@ -44,9 +44,10 @@ def build_classifier(
 ) -> tuple[Model, np.ndarray]:
     """A model that outputs probabilities, and `labels` (0, 1, ...) laid out as it takes them."""
     classes = int(labels.max()) + 1
-    model, loss = _build(function, params, seed, x, {"num_classes": classes}, _sparse_crossentropy)
+    model = _build(function, params, seed, x, {"num_classes": classes}, _sparse_crossentropy)
+    loss = model.keras.loss if model.keras else None
     outputs = dict(model.outputs)
-    if loss is not None and len(outputs) == 1:
+    if model.keras and len(outputs) == 1:
         _, output = outputs.popitem()
         outputs = {"logits" if _are_logits(output, loss) else "probabilities": output}
     name = _output_name(outputs, "probabilities", "logits")
@@ -57,11 +58,15 @@ def build_classifier(
             scores = tf.sigmoid(scores) if binary else tf.nn.softmax(scores)
         probabilities = tf.concat([1 - scores, scores], axis=1) if binary else scores
     shape = model.inputs["y"].shape
+    if model.keras and loss is None:
+        raise UsageError(
+            "The Keras model was compiled with no loss, so the classifier cannot tell how it takes "
+            "labels. Give compile a loss; compute_loss may still add to it."
+        )
     if loss is None:
         one_hot = shape.rank == 2 and (shape[1] or scores.shape[1]) > 1
     else:
-        title = getattr(loss, "name", None) or getattr(loss, "__name__", loss)
-        one_hot = not binary and "sparse" not in str(title).lower()
+        one_hot = not binary and not takes_class_numbers(loss, scores.shape)
     if one_hot:
         labels = (labels[:, None] == np.arange(classes)).astype(np.uint8)
     return _with_output(model, probabilities), _laid_out(labels, model)
@@ -72,7 +77,7 @@ def build_regressor(
 ) -> tuple[Model, np.ndarray]:
     """A model that outputs a column for each target, and `y` laid out as it takes them."""
     width = y[0].size
-    model, _ = _build(function, params, seed, x, {"num_outputs": width}, "mse")
+    model = _build(function, params, seed, x, {"num_outputs": width}, "mse")
     outputs = model.outputs
     name = next(iter(outputs)) if len(outputs) == 1 else _output_name(outputs, "predictions")
     with model.graph.as_default():
@@ -87,29 +92,22 @@ def _build(
     x: np.ndarray,
     facts: Mapping[str, Any],
     default_loss: Any,
-) -> tuple[Model, Any]:
-    """The model, and its Keras loss if it has one."""
+) -> Model:
+    """The model, with its inputs named "x" and "y"."""
     if not callable(function) or hasattr(type(function), "weights"):
         raise UsageError(
             f"model must be a function that makes the model, not a {type(function).__name__}, so "
             "that every fit starts clean. Pass model=build, not model=build()."
         )
-    loss = function.loss if isinstance(function, KerasBuild) else None
 
     @functools.wraps(function, updated=())
     def build(*args: Any, **kwargs: Any) -> Any:
-        nonlocal loss
         made = function(*args, **kwargs)
-        if hasattr(made, "fit"):
-            network = made
-            made = Model.from_keras(
-                lambda: network,
-                loss=getattr(network, "loss", None) or default_loss,
-                optimizer=getattr(network, "optimizer", None) or "adam",
-            )
-        if isinstance(made, KerasBuild):
-            loss = made.loss
-        return made
+        if not hasattr(made, "fit"):
+            return made
+        if not getattr(made, "compiled", True):
+            made.compile("adam", default_loss)
+        return Model.from_keras(lambda: made)
 
     specs = {"x": tf.TensorSpec([None, *x.shape[1:]], x.dtype)}
     facts = {"input_shape": x.shape[1:], "specs": specs, **facts}
@@ -122,7 +120,7 @@ def _build(
     inputs = dict(model.inputs)
     target = inputs.pop(label_key(inputs))
     (features,) = inputs.values()
-    return dataclasses.replace(model, inputs={"x": features, "y": target}), loss
+    return dataclasses.replace(model, inputs={"x": features, "y": target})
 
 
 def _sparse_crossentropy(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
@@ -142,8 +140,7 @@ def _are_logits(scores: tf.Tensor, loss: Any) -> bool:
         op = op.inputs[0].op
     if op.type in ("Softmax", "Sigmoid"):
         return False
-    options = loss.get_config() if hasattr(loss, "get_config") else {}
-    return loss is _sparse_crossentropy or bool(options.get("from_logits"))
+    return loss is _sparse_crossentropy or takes_logits(loss, scores.shape)
 
 
 def _output_name(outputs: Mapping[str, Any], *wanted: str) -> str:
@@ -175,7 +172,7 @@ def _with_output(model: Model, output: tf.Tensor) -> Model:
     if ops.keys().isdisjoint(model.inputs["x"].consumers()):
         raise UsageError(f"The model's output does not depend on {model.inputs['x'].name}.")
     for op in ops:
-        if "PyFunc" in op.type or op is model.inputs["y"].op:
+        if op.type in PYTHON_OPS or op is model.inputs["y"].op:
             raise UsageError(
                 f"The model's output depends on the {op.type} op {op.name}. An estimator "
                 "predicts from the features alone, with TensorFlow ops alone."

@@ -190,7 +190,7 @@ def test_several_inputs_and_outputs_go_by_name():
     expected = reference.evaluate(
         [data["a"], data["b"]], [data["size"], data["kind"]], verbose=0, return_dict=True
     )
-    assert scores == pytest.approx({name: expected[name] for name in ("loss", "kind_auc")})
+    assert scores == pytest.approx(expected)
 
 
 def test_freeze_holds_weights_and_batch_norm_statistics():

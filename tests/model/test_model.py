@@ -74,3 +74,11 @@ def test_a_training_step_reports_its_own_tower_if_it_has_one(parts):
     assert (model.step_loss, model.step_metrics) == (model.loss, model.metrics)
     towers = dataclasses.replace(model, train_loss=parts["loss"] * 2, train_metrics={})
     assert (towers.step_loss, towers.step_metrics) == (towers.train_loss, {})
+
+
+def test_nested_inputs_are_named_by_their_paths(graph):
+    c, h, age = (tf.compat.v1.placeholder(tf.float32) for _ in range(3))
+    model = mt.Model(inputs={"state": (c, h), "user": {"age": age}}, train_op=tf.no_op())
+    assert model.inputs == {"state/0": c, "state/1": h, "user/age": age}
+    with pytest.raises(mt.UsageError, match="both named 'a/0'"):
+        mt.Model(inputs={"a": [c], "a/0": h}, train_op=tf.no_op())

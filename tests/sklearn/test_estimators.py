@@ -1,3 +1,4 @@
+import functools
 import gc
 import pickle
 import runpy
@@ -162,6 +163,29 @@ def test_layouts_of_a_keras_model_give_one_result():
         Classifier(dense, model__loss="categorical_crossentropy", model__activation="softmax"),
     ]
     first, *others = (each.set_params(**QUICK).fit(X, Y).predict_proba(X) for each in estimators)
+    assert list(first.argmax(axis=1)) == list(Y)
+    for other in others:
+        np.testing.assert_allclose(other, first, atol=1e-4)
+
+
+def own_sparse_loss(labels, scores):
+    picked = tf.gather(tf.nn.log_softmax(scores), tf.cast(labels, tf.int32), batch_dims=1)
+    return -picked
+
+
+@pytest.mark.keras_3
+def test_a_loss_is_known_by_what_it_does_not_by_its_name():
+    sparse = keras.losses.SparseCategoricalCrossentropy
+    losses = [
+        sparse(from_logits=True, name="ce"),
+        [sparse(from_logits=True)],
+        functools.partial(keras.losses.sparse_categorical_crossentropy, from_logits=True),
+        keras.losses.CategoricalCrossentropy(from_logits=True, name="not_sparse"),
+        own_sparse_loss,
+    ]
+    first, *others = (
+        Classifier(dense, model__loss=loss, **QUICK).fit(X, Y).predict_proba(X) for loss in losses
+    )
     assert list(first.argmax(axis=1)) == list(Y)
     for other in others:
         np.testing.assert_allclose(other, first, atol=1e-4)
