@@ -33,7 +33,7 @@ class DatasetSource(StreamSource):
                 f"The {options.role} is a Dataset of single examples, {self._spec}. "
                 "Batch it, as in dataset.batch(64)."
             )
-        self._reader = open_reader(dataset, options.role)
+        self._reader = open_reader(dataset, options.role, options.session_config)
         self.reads_ahead = iterator_state.is_saveable(self._reader.op_types)  # Not from_generator.
         length = self._reader.cardinality()
         self.endless = length == tf.data.INFINITE_CARDINALITY
@@ -120,9 +120,9 @@ class DatasetSource(StreamSource):
         return [self._options.worker, self._options.workers, shapes]
 
 
-def read_epoch(dataset: tf.data.Dataset, epoch: int, role: str) -> Iterator[Any]:
+def read_epoch(dataset: tf.data.Dataset, epoch: int, options: ReadOptions) -> Iterator[Any]:
     """One pass over `dataset`, as NumPy values."""
-    with contextlib.closing(open_reader(dataset, role)) as reader:
+    with contextlib.closing(open_reader(dataset, options.role, options.session_config)) as reader:
         reader.start(epoch)
         for arrays in _elements(reader):
             yield _packed(dataset.element_spec, arrays)

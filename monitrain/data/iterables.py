@@ -86,7 +86,7 @@ class IterableSource(StreamSource):
     def _open(self, position: Position) -> Iterator[Any]:
         data = self._data() if self._is_function else self._data
         if isinstance(data, tf.data.Dataset):
-            return self._skip(read_epoch(data, position.epoch, self._options.role), position.read)
+            return self._skip(read_epoch(data, position.epoch, self._options), position.read)
         if is_mapping(data) or hasattr(data, "shape") or _is_arrays(data) or not _is_readable(data):
             raise UsageError(
                 f"The function given as {self._options.role} returned a {type(data).__name__}, "

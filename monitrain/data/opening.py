@@ -43,6 +43,7 @@ def open_source(
     epochs: int | None = 1,
     shard: tuple[int, int] = (0, 1),
     role: str = "training data",
+    session_config: tf.compat.v1.ConfigProto | None = None,
 ) -> Source:
     """Read `data` in batches.
 
@@ -54,8 +55,11 @@ def open_source(
         epochs: How many passes to make; None repeats for ever.
         shard: `(index, count)`: take one of `count` disjoint shares with equally many batches.
         role: What messages call the data.
+        session_config: For the session that reads a `Dataset` which was made in a graph.
     """
-    options = ReadOptions(epochs=epochs, worker=shard[0], workers=shard[1], role=role)
+    options = ReadOptions(
+        epochs=epochs, worker=shard[0], workers=shard[1], role=role, session_config=session_config
+    )
     if data is None:
         return GraphSource(options)
     if isinstance(data, tf.data.Dataset):

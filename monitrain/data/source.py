@@ -28,6 +28,7 @@ class ReadOptions:
     worker: int
     workers: int
     role: str
+    session_config: Any = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.worker < self.workers:

@@ -1,8 +1,11 @@
 """A sweep's directory: its seed, and each trial's record. All of it is JSON."""
 
+import collections
 import contextlib
+import itertools
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,8 +16,13 @@ import filelock
 from monitrain.errors import CheckpointError, UsageError
 from monitrain.records import RUN, read_versioned, write_versioned
 from monitrain.result import Result
-from monitrain.sweeps.grid import Plan, text
+from monitrain.sweeps import sources
+from monitrain.sweeps.fingerprint import Fingerprint
+from monitrain.sweeps.grid import TrialSpec, text
+from monitrain.sweeps.shipping import flag_values
+from monitrain.sweeps.sources import Sources
 
+SWEEP = "sweep.json"
 TRIAL = "trial.json"
 PROGRESS = ".progress.json"
 OUTPUT = "output.log"
@@ -43,7 +51,7 @@ def run_settings(trial: Path) -> list[Any]:
     return [record.get("config"), record.get("params")]
 
 
-def meddled_with(trial: Path) -> bool:
+def trained_elsewhere(trial: Path) -> bool:
     """Whether something other than the sweep has since trained in the trial's directory."""
     return (trial / RUN).exists() and read(trial / TRIAL).get("run") not in (
         None,
@@ -97,52 +105,68 @@ def opened(run_dir: str | os.PathLike[str] | None) -> Iterator["Directory"]:
 
 
 class Directory:
+    """Finds each trial's directory: an earlier one only if nothing that it ran has changed."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        flags = {name: Fingerprint(value).digest for name, value in flag_values().items()}
+        self.sources = Sources([os.path.abspath(root) for root in (*sys.path, ".")], flags)
         self._places: dict[str, Path] = {}
-        self._families: dict[str, list[tuple[list[int | None], Path]]] = {}
+        self._earlier: dict[str, list[Path]] = collections.defaultdict(list)
+        self._families: dict[str, list[tuple[list[Any], Path]]] = collections.defaultdict(list)
         for file in sorted(path.glob(f"*/{TRIAL}")):
-            record = read(file)
-            self._places[record.get("identity", "")] = file.parent
-            if record.get("extendable") and "family" in record and not meddled_with(file.parent):
-                members = self._families.setdefault(record["family"], [])
-                members.append((record["limits"], file.parent))
+            record, place = read(file), file.parent
+            self._earlier[record.get("identity", "")].append(place)
+            if record.get("extendable") and "family" in record and not trained_elsewhere(place):
+                self._families[record["family"]].append((record["limits"], place))
 
     def seed(self) -> int:
         """The seed for trials that have none, drawn once for the directory."""
-        path = self.path / "sweep.json"
-        if not isinstance(seed := read(path).get("seed"), int):
-            write_versioned(path, {"seed": (seed := secrets.randbits(31))})
+        if not isinstance(seed := read(self.path / SWEEP).get("seed"), int):
+            write_versioned(self.path / SWEEP, {"seed": (seed := secrets.randbits(31))})
         return seed
 
-    def place(self, plan: Plan) -> Path:
+    def place(self, spec: TrialSpec) -> Path:
         """The trial's directory, which keeps its name if the grid comes to be written otherwise."""
-        return self._places.get(plan.identity, self.path / plan.name)
+        if spec.identity not in self._places:
+            numbered = (self.path / f"{spec.name}-{n}" for n in itertools.count(2))
+            places = itertools.chain(
+                self._earlier[spec.identity], [self.path / spec.name], numbered
+            )
+            self._places[spec.identity] = next(p for p in places if self._is_current(p, spec))
+        return self._places[spec.identity]
 
-    def result(self, plan: Plan) -> Result | None:
-        record = read(self.place(plan) / TRIAL)
-        return result_in(record) if record.get("identity") == plan.identity else None
+    def _is_current(self, place: Path, spec: TrialSpec) -> bool:
+        if (place / sources.RECORD).exists():
+            return self.sources.unchanged(read(place / sources.RECORD))
+        # Format 1 lists no files, so such a trial counts only if its identity covers all its code.
+        return not (spec.loads_code_by_name and (place / RUN).exists())
 
-    def prepare(self, plan: Plan) -> None:
-        place = self.place(plan)
+    def result(self, spec: TrialSpec) -> Result | None:
+        record = read(self.place(spec) / TRIAL)
+        return result_in(record) if record.get("identity") == spec.identity else None
+
+    def prepare(self, spec: TrialSpec) -> None:
+        place = self.place(spec)
         place.mkdir(exist_ok=True)
         (place / PROGRESS).unlink(missing_ok=True)
         record = {
-            "identity": plan.identity,
-            "family": plan.family,
-            "limits": plan.limits,
-            "settings": {name: text(value) for name, value in plan.settings.items()},
+            "identity": spec.identity,
+            "family": spec.family,
+            "limits": spec.limits,
+            "settings": {name: text(value) for name, value in spec.settings.items()},
         }
         write_versioned(place / TRIAL, record | {"run": read(place / TRIAL).get("run")})
 
-    def shorter(self, plan: Plan) -> Path | None:
+    def shorter(self, spec: TrialSpec) -> Path | None:
         """The longest earlier trial that is just the beginning of this one."""
 
         def within(limits: list[int | None]) -> bool:
-            pairs = zip(limits, plan.limits, strict=True)
-            return limits != plan.limits and all(
+            pairs = zip(limits, spec.limits, strict=True)
+            return limits != spec.limits and all(
                 old == new if old is None or new is None else old <= new for old, new in pairs
             )
 
-        members = [each for each in self._families.get(plan.family, ()) if within(each[0])]
+        family = self._families[spec.family]
+        members = [each for each in family if within(each[0]) and self._is_current(each[1], spec)]
         return max(members)[1] if members else None

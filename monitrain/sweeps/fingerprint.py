@@ -1,7 +1,8 @@
-"""A digest of values and of the user's code, which is the same in every process.
+"""A digest of what a sweep sends to its trials, which is the same in every process.
 
-A pickle will not do: it holds line numbers and the order of sets, and of an imported function
-only the name.
+It covers what no source file shows: data, closures, a notebook's functions, and variables that
+the script has set. A pickle will not do, as it holds line numbers and the order of sets. Stored
+trials are found by this digest, so a change in how it is computed orphans them.
 """
 
 import contextlib
@@ -24,6 +25,8 @@ from absl import flags
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _REFLECTION = {"getattr", "vars", "globals", "eval", "__dict__", "flag_values_dict"}
+_LOADERS = {"import_module", "__import__", "spec_from_file_location", "run_path", "run_module"}
+_LOADERS |= {"exec", "locate", "load_module", "resolve_name"}
 _BOOKKEEPING = {"__dict__", "__doc__", "__firstlineno__", "__slotnames__", "__weakref__"}
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
 _BLOCK = 1 << 20  # Elements hashed at a time, so that no array is copied whole.
@@ -49,6 +52,11 @@ class Fingerprint:
         self._known: dict[int, tuple[Any, bytes]] = {}
         self._read: set[tuple[int, str]] = set(base._read if base else ())
         self.digest = _hash([self._of(value), *self._attributes()]).hex()
+
+    @property
+    def loads_code_by_name(self) -> bool:
+        """Whether the code may run source files that the digest does not cover."""
+        return not self.names.isdisjoint(_LOADERS)
 
     def _of(self, value: Any) -> bytes:
         if type(value) in _ATOMS:
@@ -197,11 +205,12 @@ def is_library(name: str) -> bool:
     except ValueError:  # Made at run time.
         return False
     places = spec and [spec.origin, *(spec.submodule_search_locations or ())]
-    return any(_is_installed(place) for place in places or () if place)
+    return any(is_installed(place) for place in places or () if place)
 
 
 @functools.cache
-def _is_installed(place: str) -> bool:
+def is_installed(place: str) -> bool:
+    """Whether a file belongs to Python, monitrain or an installed package."""
     return (
         place in ("built-in", "frozen")
         or place.startswith(tuple(library + os.sep for library in _LIBRARIES))

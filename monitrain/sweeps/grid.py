@@ -27,14 +27,15 @@ _NO_EFFECT = ("run_dir", "progress", "save_every_steps", "save_every_secs", "kee
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class TrialSpec:
     """One trial, before it runs.
 
     Attributes:
         settings: Its point of the grid.
         params: Those of the settings that are for the build function.
-        identity: A digest of everything that its result depends on.
+        identity: A digest of its settings, its data and all else that is sent to it.
         family: The same, but for how long it trains.
+        loads_code_by_name: Whether it may run source files that `identity` does not cover.
     """
 
     settings: dict[str, Any]
@@ -42,6 +43,7 @@ class Plan:
     config: Config
     identity: str
     family: str
+    loads_code_by_name: bool = False
 
     @property
     def name(self) -> str:

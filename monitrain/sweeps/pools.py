@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import IO
 
 from monitrain.errors import UsageError
-from monitrain.sweeps.shipping import Parcel, Surroundings
+from monitrain.sweeps.shipping import Pickled, ProcessState
+from monitrain.sweeps.sources import Sources
 
 Ended = list[tuple[int, str]]
 """The indexes of tasks that have ended, each with what to say if it left no record."""
@@ -36,18 +37,19 @@ serve(*numbers)
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class SharedInputs:
     """What all trials share: the build function, `params`, the hooks and the data."""
 
-    surroundings: Surroundings
-    parcels: list[Parcel]
+    state: ProcessState
+    values: list[Pickled]
+    sources: Sources
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """One trial's `Plan`, its directory, and a shorter trial that it may carry on from."""
+    """One trial's `TrialSpec`, its directory, and a shorter trial that it may carry on from."""
 
-    plan: Parcel
+    spec: Pickled
     place: Path
     shorter: Path | None
 
@@ -59,7 +61,7 @@ class LocalPool:
     """
 
     def __init__(
-        self, jobs: int, spool: IO[bytes] | None = None, origin: Surroundings | None = None
+        self, jobs: int, spool: IO[bytes] | None = None, origin: ProcessState | None = None
     ) -> None:
         if not hasattr(os, "fork"):
             raise UsageError("Sweeps need os.fork, which this system lacks. On Windows, use WSL.")
@@ -86,9 +88,9 @@ class LocalPool:
                 )
             self._files = stack.pop_all()
 
-    def start(self, job: Job, tasks: Sequence[Task]) -> None:
+    def start(self, shared: SharedInputs, tasks: Sequence[Task]) -> None:
         with contextlib.suppress(ConnectionError):  # `wait` tells why.
-            self._connection.send((job, tasks, self._jobs))
+            self._connection.send((shared, tasks, self._jobs))
         self._left = set(range(len(tasks)))
 
     def wait(self, secs: float) -> Ended:
@@ -130,9 +132,9 @@ class ExecutorPool:
             stale.unlink()
         self.spool: IO[bytes] = tempfile.NamedTemporaryFile(prefix=".arrays-", dir=directory)  # noqa: SIM115
 
-    def start(self, job: Job, tasks: Sequence[Task]) -> None:
+    def start(self, shared: SharedInputs, tasks: Sequence[Task]) -> None:
         for index, task in enumerate(tasks):
-            arguments = (job, task, self.spool.name, self._jobs)
+            arguments = (shared, task, self.spool.name, self._jobs)
             self._futures[self._executor.submit(_run_alone, *arguments)] = index
 
     def wait(self, secs: float) -> Ended:
@@ -152,14 +154,14 @@ class ExecutorPool:
         self.spool.close()
 
 
-def _run_alone(job: Job, task: Task, spool: str, jobs: int) -> str:
+def _run_alone(shared: SharedInputs, task: Task, spool: str, jobs: int) -> str:
     """Run a trial from an executor's worker, which it can neither change nor bring down."""
     if not os.path.exists(spool):
         return f"The worker cannot see {os.path.dirname(spool)}. Put run_dir on a shared disk."
     with contextlib.ExitStack() as stack:
-        pool = LocalPool(jobs, stack.enter_context(open(spool, "rb")), job.surroundings)
+        pool = LocalPool(jobs, stack.enter_context(open(spool, "rb")), shared.state)
         stack.callback(pool.close)
-        pool.start(job, [task])
+        pool.start(shared, [task])
         while os.path.exists(spool):  # The sweep deletes it when it is stopped.
             if ended := pool.wait(0.2):
                 return ended[0][1]

@@ -31,8 +31,8 @@ def serve(channel: int, spool: int, parent: int) -> NoReturn:
     stopping: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stopping.append(number))
     with contextlib.suppress(EOFError, ConnectionError):
-        job, tasks, jobs = connection.recv()
-        if job.surroundings.uses_keras:  # Otherwise each trial that needs it loads it.
+        shared, tasks, jobs = connection.recv()
+        if shared.state.uses_keras:  # Otherwise each trial that needs it loads it.
             with contextlib.suppress(ImportError, AttributeError):
                 dir(tf.keras.layers)
         gc.freeze()  # A child's collector would otherwise copy every page of TensorFlow's objects.
@@ -43,7 +43,7 @@ def serve(channel: int, spool: int, parent: int) -> NoReturn:
                 index, task = waiting.popleft()
                 if (pid := os.fork()) == 0:
                     connection.close()
-                    _be_trial(job, task, spool, lifeline)
+                    _be_trial(shared, task, spool, lifeline)
                 running[pid] = index
             elif connection.poll(_POLL_SECS):  # The parent sends nothing more, so it has hung up.
                 break
@@ -71,7 +71,7 @@ def _reap(running: dict[int, int]) -> list[tuple[int, int]]:
     return ended
 
 
-def _be_trial(job: Any, task: Any, spool: int, lifeline: tuple[int, int]) -> NoReturn:
+def _be_trial(shared: Any, task: Any, spool: int, lifeline: tuple[int, int]) -> NoReturn:
     def die_with_server() -> None:
         os.read(lifeline[0], 1)
         os.killpg(0, signal.SIGKILL)
@@ -81,7 +81,7 @@ def _be_trial(job: Any, task: Any, spool: int, lifeline: tuple[int, int]) -> NoR
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.close(lifeline[1])
         threading.Thread(target=die_with_server, daemon=True).start()
-        worker.run(job, task, spool)
+        worker.run(shared, task, spool)
         os._exit(0)
     except BaseException:
         traceback.print_exc()

@@ -1,6 +1,7 @@
-"""Carries the user's objects to the trials, with the state of the process that they rely on.
+"""Sends the user's objects to the trials, with the state of the process that they rely on.
 
-Pickles travel through pipes or the executor only. The spool holds nothing but arrays' bytes.
+Pickles travel through pipes or the executor only. Large arrays go by the spool, a temporary file
+that every trial maps and that holds nothing but their bytes.
 """
 
 import contextlib
@@ -29,7 +30,7 @@ _KERAS_NAMES = {"keras", "tf_keras", "layers", "rnn_cell", "optimizers", "initia
 
 
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class Pickled:
     """A pickle, and where in the spool its arrays are."""
 
     pickled: bytes
@@ -41,7 +42,7 @@ class Parcel:
         return pickle.loads(self.pickled, buffers=[whole[start:end] for start, end in self.spans])
 
 
-def pack(value: Any, spool: IO[bytes], what: str) -> Parcel:
+def pack(value: Any, spool: IO[bytes], what: str) -> Pickled:
     spans: list[tuple[int, int]] = []
 
     def keep_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -64,7 +65,7 @@ def pack(value: Any, spool: IO[bytes], what: str) -> Parcel:
             "that returns one."
         ) from error
     spool.flush()
-    return Parcel(pickled.getvalue(), spans)
+    return Pickled(pickled.getvalue(), spans)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -145,7 +146,7 @@ def _importable(module: ModuleType) -> bool:
     return top != "__main__" and spec is not None and spec.origin == file
 
 
-def switches() -> list[str]:
+def v1_modes() -> list[str]:
     """The `tf.compat.v1` calls that would put TensorFlow in the modes it has in this process."""
     if (tf := sys.modules.get("tensorflow")) is None:
         return []
@@ -157,7 +158,17 @@ def switches() -> list[str]:
     return [switch for switch, on in enabled.items() if not on]
 
 
-class Surroundings:
+def flag_values() -> dict[str, Any]:
+    """The user's absl flags, and those of libraries that were set."""
+    return {
+        flag.name: flag_value(flags.FLAGS, flag.name)
+        for module, defined in list(flags.FLAGS.flags_by_module_dict().items())
+        for flag in defined
+        if flag.name in flags.FLAGS and not (is_library(module) and flag.using_default_value)
+    }
+
+
+class ProcessState:
     """What the user's script has set up, as the script itself is not run again."""
 
     def __init__(self, reached: Sequence[Fingerprint], spool: IO[bytes]) -> None:
@@ -169,20 +180,15 @@ class Surroundings:
         self.uses_keras = any(
             _KERAS_NAMES & {*names} for names in [*imports, *(each.names for each in reached)]
         )
-        self._argv, self._switches = sys.argv, switches()
+        self._argv, self._v1_modes = sys.argv, v1_modes()
         # A notebook's cells are in no file, and AutoGraph and tracebacks need their text.
         self._cells = {k: v for k, v in linecache.cache.items() if v[1:2] == (None,)}
-        self._flags: list[Parcel] = []
-        self._variables: list[Parcel] = []
+        self._flags: list[Pickled] = []
+        self._variables: list[Pickled] = []
         # What cannot be sent stays as importing its module makes it.
-        for module, defined in flags.FLAGS.flags_by_module_dict().items():
-            for flag in defined:
-                if flag.name in flags.FLAGS and not (
-                    is_library(module) and flag.using_default_value
-                ):
-                    with contextlib.suppress(UsageError):
-                        value = {flag.name: flag_value(flags.FLAGS, flag.name)}
-                        self._flags.append(pack(value, spool, flag.name))
+        for name, value in flag_values().items():
+            with contextlib.suppress(UsageError):
+                self._flags.append(pack({name: value}, spool, name))
         for owner, name in {variable for each in reached for variable in each.variables}:
             home = owner.__module__ if isinstance(owner, type) else owner.__name__
             if home in sys.modules and _importable(sys.modules[home]):
@@ -192,12 +198,12 @@ class Surroundings:
     def restore(self, spool: int) -> None:
         sys.argv = self._argv
         linecache.cache.update(self._cells)
-        for switch in self._switches:
+        for switch in self._v1_modes:
             getattr(sys.modules["tensorflow"].compat.v1, switch)()
         _with_flags(flags.FLAGS, {k: v for p in self._flags for k, v in p.open(spool).items()})
-        for parcel in self._variables:
-            owner, name, value = parcel.open(spool)
-            fresh = vars(owner).get(name, parcel)
+        for packed in self._variables:
+            owner, name, value = packed.open(spool)
+            fresh = vars(owner).get(name, packed)
             # An equal value stays, as other code may hold the very object.
             if fresh is not value and Fingerprint(fresh).digest != Fingerprint(value).digest:
                 setattr(owner, name, value)

@@ -1,4 +1,4 @@
-"""`sweep`: plan the trials, run those that are not finished, and report."""
+"""`sweep`: list the trials, run those that are not finished, and report."""
 
 import concurrent.futures
 import contextlib
@@ -14,8 +14,8 @@ from monitrain.measures import direction
 from monitrain.sweeps import directory, reports, shipping
 from monitrain.sweeps.display import REFRESH_SECS, Display, headline, label
 from monitrain.sweeps.fingerprint import Fingerprint
-from monitrain.sweeps.grid import Grid, Plan, expand, identify, require_known, split, text
-from monitrain.sweeps.pools import ExecutorPool, Job, LocalPool, Task
+from monitrain.sweeps.grid import Grid, TrialSpec, expand, identify, require_known, split, text
+from monitrain.sweeps.pools import ExecutorPool, LocalPool, SharedInputs, Task
 from monitrain.sweeps.results import Sweep, Trial
 
 logger = logging.getLogger("monitrain")
@@ -76,37 +76,39 @@ def sweep(
         stack.callback(pool.close)
         display = stack.enter_context(contextlib.closing(Display(ranking, shown=config.progress)))
         seed = home.seed() if config.seed is None else config.seed
-        plans, reached = _plan(points, dataclasses.replace(config, seed=seed), *shared.values())
+        specs, reached = _specify(points, dataclasses.replace(config, seed=seed), *shared.values())
 
         trials: dict[str, Trial] = {}
 
-        def keep(plan: Plan, result: Any, error: str | None = None, reused: bool = False) -> Trial:
-            run_dir = str(home.place(plan)) if config.run_dir else None
-            trial = trials[plan.identity] = Trial(plan.settings, result, error, run_dir, reused)
+        def keep(
+            spec: TrialSpec, result: Any, error: str | None = None, reused: bool = False
+        ) -> Trial:
+            run_dir = str(home.place(spec)) if config.run_dir else None
+            trial = trials[spec.identity] = Trial(spec.settings, result, error, run_dir, reused)
             if metric and result and result.history:
                 _require_metric(metric, [*result.metrics, *result.history])
             return trial
 
-        for plan in plans:
-            if result := home.result(plan):
-                keep(plan, result, reused=True)
-        todo = [plan for plan in plans if plan.identity not in trials]
+        for spec in specs:
+            if result := home.result(spec):
+                keep(spec, result, reused=True)
+        todo = [spec for spec in specs if spec.identity not in trials]
         display.start(
-            len(plans), len(trials), "on the executor" if executor else f"{jobs} at a time"
+            len(specs), len(trials), "on the executor" if executor else f"{jobs} at a time"
         )
         work = _pack(shared, todo, reached, home, pool.spool) if todo else None
         plotting = reports.plotting() if config.run_dir else None  # While TensorFlow loads.
         if work:
             pool.start(*work)
         warned: set[str] = set()
-        for plan, ending in _endings(pool, todo, home, display):
-            trial = keep(plan, *_outcome(plan, ending, home, warned))
+        for spec, ending in _endings(pool, todo, home, display):
+            trial = keep(spec, *_outcome(spec, ending, home, warned))
             display.ended(trial)
             if trial.error and not config.progress:
                 logger.warning("Trial %s failed: %s", label(trial.params), headline(trial.error))
 
         display.close()
-        outcome = Sweep((trials[plan.identity] for plan in plans), ranking, mode, seed)
+        outcome = Sweep((trials[spec.identity] for spec in specs), ranking, mode, seed)
         files = []
         if config.run_dir:
             files.append(reports.write_table(outcome, home.path / "results.csv"))
@@ -131,64 +133,68 @@ def _require_metric(metric: str, names: list[str]) -> None:
         raise UsageError(f"The trials cannot be ranked. {unknown_name('metric', metric, names)}")
 
 
-def _plan(
+def _specify(
     points: list[dict[str, Any]], config: Config, build: Any, params: dict[str, Any], *rest: Any
-) -> tuple[list[Plan], list[Fingerprint]]:
+) -> tuple[list[TrialSpec], list[Fingerprint]]:
     """The distinct trials, and the fingerprints that tell which of the user's code they reach."""
-    shared = Fingerprint([build, *rest, shipping.switches()])
-    plans: dict[str, Plan] = {}
+    shared = Fingerprint([build, *rest, shipping.v1_modes()])
+    specs: dict[str, TrialSpec] = {}
     reached = [shared]
     for settings in points:
         own_params, own_config = split(settings, build, config)
         if own_config.seed is None:
             own_config = dataclasses.replace(own_config, seed=config.seed)
         identity, family, own = identify(params | own_params, own_config, shared)
-        plans.setdefault(identity, Plan(settings, own_params, own_config, identity, family))
+        spec = TrialSpec(settings, own_params, own_config, identity, family, own.loads_code_by_name)
+        specs.setdefault(identity, spec)
         if own.modules or own.variables or any(map(callable, own_params.values())):
             reached.append(own)
-    return list(plans.values()), reached
+    return list(specs.values()), reached
 
 
 def _pack(
     shared: Mapping[str, Any],
-    plans: list[Plan],
+    specs: list[TrialSpec],
     reached: list[Fingerprint],
     home: directory.Directory,
     spool: IO[bytes],
-) -> tuple[Job, list[Task]]:
+) -> tuple[SharedInputs, list[Task]]:
     with shipping.by_value({module for each in reached for module in each.modules.values()}):
-        parcels = [shipping.pack(value, spool, what) for what, value in shared.items()]
-        own = [shipping.pack(plan, spool, label(plan.settings)) for plan in plans]
-        job = Job(shipping.Surroundings(reached, spool), parcels)
-    for plan in plans:
-        home.prepare(plan)
-    pairs = zip(own, plans, strict=True)
-    return job, [Task(parcel, home.place(plan), home.shorter(plan)) for parcel, plan in pairs]
+        values = [shipping.pack(value, spool, what) for what, value in shared.items()]
+        own = [shipping.pack(spec, spool, label(spec.settings)) for spec in specs]
+        inputs = SharedInputs(shipping.ProcessState(reached, spool), values, home.sources)
+    for spec in specs:
+        home.prepare(spec)
+    pairs = zip(own, specs, strict=True)
+    return inputs, [Task(packed, home.place(spec), home.shorter(spec)) for packed, spec in pairs]
 
 
 def _endings(
-    pool: LocalPool | ExecutorPool, plans: list[Plan], home: directory.Directory, display: Display
-) -> Iterator[tuple[Plan, str]]:
-    left = dict(enumerate(plans))
+    pool: LocalPool | ExecutorPool,
+    specs: list[TrialSpec],
+    home: directory.Directory,
+    display: Display,
+) -> Iterator[tuple[TrialSpec, str]]:
+    left = dict(enumerate(specs))
     while left:
         for index, ending in pool.wait(REFRESH_SECS):
             yield left.pop(index), ending
         foremost = itertools.islice(left.values(), 200)  # Trials start in order.
-        display.refresh((plan.settings, home.place(plan)) for plan in foremost)
+        display.refresh((spec.settings, home.place(spec)) for spec in foremost)
 
 
 def _outcome(
-    plan: Plan, ending: str, home: directory.Directory, warned: set[str]
+    spec: TrialSpec, ending: str, home: directory.Directory, warned: set[str]
 ) -> tuple[Any, str | None]:
     """An ended trial's result and error. Passes on its warnings, each once for the sweep."""
-    place = home.place(plan)
+    place = home.place(spec)
     (place / directory.PROGRESS).unlink(missing_ok=True)
     record = directory.read(place / directory.TRIAL)
     for warning in record.get("warnings", ()):
         if warning not in warned:
             warned.add(warning)
             logger.warning(
-                "%s: %s", label(plan.settings), "\n".join(map(text, warning.split("\n")))
+                "%s: %s", label(spec.settings), "\n".join(map(text, warning.split("\n")))
             )
     if result := directory.result_in(record):
         return result, None

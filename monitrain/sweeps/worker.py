@@ -18,16 +18,16 @@ from monitrain.hooks import Hook
 from monitrain.hooks.watcher import MetricWatcher
 from monitrain.records import RUN
 from monitrain.result import Result
-from monitrain.sweeps import directory, hparams
-from monitrain.sweeps.grid import LIMITS, Plan
-from monitrain.sweeps.pools import Job, Task
+from monitrain.sweeps import directory, hparams, sources
+from monitrain.sweeps.grid import LIMITS, TrialSpec
+from monitrain.sweeps.pools import SharedInputs, Task
 from monitrain.trainer import Trainer
 from monitrain.trainer.supply import Supply
 
 _PROGRESS_SECS = 0.5
 
 
-def run(job: Job, task: Task, spool: int) -> None:
+def run(shared: SharedInputs, task: Task, spool: int) -> None:
     """Train, and put the result or the error in the trial's record."""
     with open(task.place / directory.OUTPUT, "ab") as output:
         for stream in (1, 2):
@@ -37,7 +37,7 @@ def run(job: Job, task: Task, spool: int) -> None:
     logging.getLogger("monitrain").addHandler(warnings)
     outcome: dict[str, Any]
     try:
-        outcome = {"result": directory.stored(_train(job, task, spool))}
+        outcome = {"result": directory.stored(_train(shared, task, spool))}
     except BaseException as error:
         traceback.print_exc()
         words = error.message if isinstance(error, tf.errors.OpError) else error
@@ -47,33 +47,37 @@ def run(job: Job, task: Task, spool: int) -> None:
     directory.amend(task.place, **outcome, warnings=warnings.messages)
 
 
-def _train(job: Job, task: Task, spool: int) -> Result:
-    job.surroundings.restore(spool)
-    build, params, hooks, data, eval_data = (parcel.open(spool) for parcel in job.parcels)
-    plan: Plan = task.plan.open(spool)
-    config = dataclasses.replace(plan.config, progress=False)
+def _train(shared: SharedInputs, task: Task, spool: int) -> Result:
+    earlier = directory.read(task.place / sources.RECORD)
+    if task.shorter and not (task.place / RUN).exists():
+        earlier = directory.read(task.shorter / sources.RECORD)
+    shared.sources.record(task.place, earlier)
+    shared.state.restore(spool)
+    build, params, hooks, data, eval_data = (packed.open(spool) for packed in shared.values)
+    spec: TrialSpec = task.spec.open(spool)
+    config = dataclasses.replace(spec.config, progress=False)
     if config.run_dir:
         config = dataclasses.replace(config, run_dir=task.place)
-        if directory.meddled_with(task.place):
+        if directory.trained_elsewhere(task.place):
             raise CheckpointError(
                 f"{task.place} has been trained with other settings since the sweep began it. "
                 "Move it out of the sweep's directory, and the trial will start afresh."
             )
         if task.shorter and not (task.place / RUN).exists():
-            _carry_on(task.shorter, task.place)
+            _copy_shorter(task.shorter, task.place)
         options = {name: getattr(config, name) for name in ("seed", *LIMITS)}
         given = {name: value for name, value in options.items() if value is not None}
-        hparams.write(task.place, given | params | plan.settings)
+        hparams.write(task.place, given | params | spec.settings)
     random.seed(config.seed)
     np.random.seed(random.getrandbits(32))
     reporter = _Reporter(task.place, config, hooks)
-    trainer = Trainer(build, config, params=params | plan.params, hooks=[*hooks, reporter])
+    trainer = Trainer(build, config, params=params | spec.params, hooks=[*hooks, reporter])
     return trainer.train(data, eval_data)
 
 
-def _carry_on(shorter: Path, place: Path) -> None:
+def _copy_shorter(shorter: Path, place: Path) -> None:
     """Start from a copy of a shorter trial, which keeps its own result."""
-    records = (RUN, directory.TRIAL, directory.OUTPUT)
+    records = (RUN, directory.TRIAL, directory.OUTPUT, sources.RECORD)
     own = shutil.ignore_patterns(".*", "*" + hparams.SUFFIX, *records)
     shutil.copytree(shorter, place, ignore=own, dirs_exist_ok=True)
 
@@ -115,7 +119,10 @@ class _Reporter(Hook):
         directory.note_progress(self._place, progress)
 
     def _extendable(self) -> bool:
-        """Ending leaves a mark on hooks that judge the last metrics, and may on unknown ones."""
+        """Whether stopping here leaves every hook as it would be in the middle of a longer run.
+
+        A hook that watches a metric sees the final evaluation too; a user's hook may do anything.
+        """
         assert self.run.model
         hooks, config = [*self.run.model.hooks, *self._others], self._config
         if not all(type(hook).__module__.startswith("monitrain.") for hook in hooks):

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import monitrain as mt
 from monitrain.sweeps import shipping
 from monitrain.sweeps.fingerprint import Fingerprint
-from monitrain.sweeps.grid import Plan, identify
+from monitrain.sweeps.grid import TrialSpec, identify
 
 CELL = """
 import dataclasses, enum, functools, os
@@ -126,7 +126,7 @@ VALUES = st.recursive(
 @given(VALUES, VALUES)
 def test_values_differ_when_their_digests_do_and_names_are_safe(first, second):
     assert (digest(first) == digest(second)) == (repr(first) == repr(second))
-    name = Plan({"a": first, "../b": second}, {}, mt.Config(), "0" * 64, "").name
+    name = TrialSpec({"a": first, "../b": second}, {}, mt.Config(), "0" * 64, "").name
     assert re.fullmatch(r"[A-Za-z0-9][\w.,=-]{,100}", name)
 
 

@@ -1,6 +1,7 @@
 """A user's script as a process: what reaches its trials, and what is left when it is stopped."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -94,6 +95,52 @@ def test_a_script_is_interrupted_then_killed_then_finishes(tmp_path):
     assert json.loads(output) == [[11111.5, True], [11111.5, False]]
     assert (tmp_path / "starts").read_text() == "xxx"
     assert (tmp_path / "beginnings").read_text() == "xx"
+
+
+CHOOSING = """
+import importlib, json, runpy, sys
+import numpy as np
+from absl import flags
+import monitrain as mt
+
+flags.DEFINE_float("scale", 1, "")
+flags.FLAGS(sys.argv)
+
+def build(arch):
+    import tensorflow.compat.v1 as tf
+
+    net = runpy.run_path(arch) if "/" in arch else vars(importlib.import_module("nets." + arch))
+    x = tf.placeholder(tf.float32, [None])
+    train_op = tf.train.get_global_step().assign_add(1)
+    return mt.Model(inputs={"x": x}, train_op=train_op, loss=tf.reduce_sum(x) + net["value"])
+
+config = mt.Config(run_dir="runs", last_step=1, progress=False)
+grid = {"arch": ["edited", "flagged", "same", "nets/by_path.py"]}
+trials = mt.sweep(build, config, grid, data={"x": np.zeros(1)})
+print(json.dumps([[trial.error or trial.score("loss"), trial.reused] for trial in trials]))
+"""
+
+
+def test_a_trial_is_reused_only_while_the_files_that_it_loaded_are_the_same(tmp_path):
+    def sweep(project, *arguments, **nets):
+        for name, value in nets.items():
+            (project / f"nets/{name}.py").write_text(f"from absl import flags\nvalue = {value}")
+        command = [sys.executable, "-B", "search.py", *arguments]
+        return json.loads(subprocess.check_output(command, cwd=project))
+
+    first, copy = tmp_path / "first", tmp_path / "copy"
+    (first / "nets").mkdir(parents=True)
+    (first / "search.py").write_text(CHOOSING)
+    nets = {"edited": 1, "flagged": "flags.FLAGS.scale", "same": 1, "by_path": 1}
+    assert sweep(first, **nets) == [[1, False]] * 4
+    shutil.copytree(first, copy)
+    changed = sweep(copy, "--scale=3", edited=2, by_path=4, unused=5)
+    assert changed == [[2, False], [3, False], [1, True], [4, False]]
+    assert sweep(copy, **nets) == [[1, True]] * 4  # The earlier trials were kept.
+
+    (record,) = copy.glob("runs/arch=same*/sources.json")
+    record.unlink()  # As in format 1, which cannot tell that the file has changed.
+    assert sweep(copy, same=6)[2] == [6, False]
 
 
 def test_a_dask_cluster(tmp_path):
