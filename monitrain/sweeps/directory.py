@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from monitrain import files
 from monitrain.errors import CheckpointError, UsageError
-from monitrain.records import RUN, read_versioned, write_versioned
+from monitrain.lock import WriterLock
+from monitrain.records import RUN, read_versioned, require_own, write_versioned
 from monitrain.result import Result
 from monitrain.sweeps import sources
 from monitrain.sweeps.fingerprint import Fingerprint
@@ -23,6 +23,8 @@ from monitrain.sweeps.shipping import flag_values
 from monitrain.sweeps.sources import Sources
 
 SWEEP = "sweep.json"
+TABLE = "results.csv"
+PLOT = "curves.png"
 TRIAL = "trial.json"
 PROGRESS = ".progress.json"
 OUTPUT = "output.log"
@@ -92,16 +94,23 @@ def opened(run_dir: str | os.PathLike[str] | None) -> Iterator["Directory"]:
         path = Path(os.path.abspath(run_dir or stack.enter_context(tempfile.TemporaryDirectory())))
         if (path / RUN).exists():
             raise UsageError(f"{path} holds a single run. Give the sweep a directory of its own.")
-        try:
+        with files.explained(f"write to {path}"):
             path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(path / ".lock").acquire(blocking=False))
-        except filelock.Timeout:
-            raise CheckpointError(
-                f"Another run is writing to {path}. Stop it, or use another directory."
-            ) from None
-        except OSError as error:
-            raise CheckpointError(f"Could not write to {path}: {error.strerror}.") from None
+            stack.callback(WriterLock(path).release)
+            _require_own_reports(path)
         yield Directory(path)
+
+
+def _require_own_reports(path: Path) -> None:
+    """The table and the plot are replaced at the end, so they must be an earlier sweep's."""
+    if (files.read(str(path / TABLE)) or b"").startswith(b'"rank",'):
+        return
+    for file in (path / TABLE, path / PLOT):
+        if file.exists():
+            raise CheckpointError(
+                f"A sweep would overwrite {file}, which is not as a sweep wrote it. Move it away, "
+                "or use another directory."
+            )
 
 
 class Directory:
@@ -122,6 +131,7 @@ class Directory:
 
     def seed(self) -> int:
         """The seed for trials that have none, drawn once for the directory."""
+        require_own(self.path / SWEEP, "format_version")
         if not isinstance(seed := read(self.path / SWEEP).get("seed"), int):
             write_versioned(self.path / SWEEP, {"seed": (seed := secrets.randbits(31))})
         return seed

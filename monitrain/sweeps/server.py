@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from monitrain.session.signals import SAVING_SIGNALS
 from monitrain.sweeps import worker
 
 _POLL_SECS = 0.005
@@ -26,10 +27,11 @@ _SECS_TO_SAVE = 30.0
 def serve(channel: int, spool: int, parent: int) -> NoReturn:
     """Run the tasks that arrive on `channel` and answer with exit codes, while the parent lives."""
     connection = Connection(channel)
-    lifeline = os.pipe()
+    lifeline = os.pipe()  # Never written to: a trial sees it close when this process dies.
     running: dict[int, int] = {}
     stopping: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, _: stopping.append(number))
+    for each in _stop_signals():
+        signal.signal(each, lambda number, _: stopping.append(number))
     with contextlib.suppress(EOFError, ConnectionError):
         shared, tasks, jobs = connection.recv()
         if shared.state.uses_keras:  # Otherwise each trial that needs it loads it.
@@ -43,7 +45,7 @@ def serve(channel: int, spool: int, parent: int) -> NoReturn:
                 index, task = waiting.popleft()
                 if (pid := os.fork()) == 0:
                     connection.close()
-                    _be_trial(shared, task, spool, lifeline)
+                    _run_trial(shared, task, spool, lifeline)
                 running[pid] = index
             elif connection.poll(_POLL_SECS):  # The parent sends nothing more, so it has hung up.
                 break
@@ -60,6 +62,12 @@ def serve(channel: int, spool: int, parent: int) -> NoReturn:
     os._exit(0)
 
 
+def _stop_signals() -> list[int]:
+    """A scheduler sends these to every process. Dying of one would kill trials as they save."""
+    heard = (each for each in SAVING_SIGNALS if signal.getsignal(each) != signal.SIG_IGN)
+    return [signal.SIGTERM, *heard]
+
+
 def _reap(running: dict[int, int]) -> list[tuple[int, int]]:
     ended = []
     for pid in list(running):
@@ -71,14 +79,15 @@ def _reap(running: dict[int, int]) -> list[tuple[int, int]]:
     return ended
 
 
-def _be_trial(shared: Any, task: Any, spool: int, lifeline: tuple[int, int]) -> NoReturn:
+def _run_trial(shared: Any, task: Any, spool: int, lifeline: tuple[int, int]) -> NoReturn:
     def die_with_server() -> None:
         os.read(lifeline[0], 1)
         os.killpg(0, signal.SIGKILL)
 
     try:
         os.setpgid(0, 0)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for each in _stop_signals():
+            signal.signal(each, signal.SIG_DFL)
         os.close(lifeline[1])
         threading.Thread(target=die_with_server, daemon=True).start()
         worker.run(shared, task, spool)

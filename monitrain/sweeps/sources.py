@@ -17,6 +17,7 @@ from monitrain.records import write_versioned
 from monitrain.sweeps.fingerprint import Fingerprint, is_installed
 
 RECORD = "sources.json"
+_GENERATED = "__autograph_generated_file"  # Temporary, and made from code that counts already.
 
 
 class Sources:
@@ -45,7 +46,7 @@ class Sources:
 
         @functools.cache
         def note(file: str) -> None:
-            if os.path.isfile(file) and not is_installed(file):
+            if os.path.isfile(file) and not is_installed(file) and _GENERATED not in file:
                 name = self._name(os.path.abspath(file))
                 with lock:
                     files.setdefault(name, self._digest(name))

@@ -111,8 +111,8 @@ def sweep(
         outcome = Sweep((trials[spec.identity] for spec in specs), ranking, mode, seed)
         files = []
         if config.run_dir:
-            files.append(reports.write_table(outcome, home.path / "results.csv"))
-            if plot := reports.write_plot(outcome, home.path / "curves.png", plotting):
+            files.append(reports.write_table(outcome, home.path / directory.TABLE))
+            if plot := reports.write_plot(outcome, home.path / directory.PLOT, plotting):
                 files.append(plot)
         display.conclude(outcome, files)
         return outcome

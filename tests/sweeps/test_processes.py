@@ -80,11 +80,12 @@ def test_a_script_is_interrupted_then_killed_then_finishes(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, "script.py", "--first=1", "--second=10"]
     (tmp_path / "stall").touch()
-    for number in (signal.SIGINT, signal.SIGKILL):
+    for number in (signal.SIGUSR1, signal.SIGINT, signal.SIGKILL):
         with subprocess.Popen(command, cwd=tmp_path) as script:
             until(lambda: (tmp_path / "stalled").exists() or script.poll() is not None)
             family = psutil.Process(script.pid).children(recursive=True)
-            script.send_signal(number)
+            for process in [script, *family] if number == signal.SIGUSR1 else [script]:
+                process.send_signal(number)  # A scheduler signals every process of the job.
         assert script.returncode == -number and len(family) >= 3
         until(lambda: not any(map(alive, family)))  # noqa: B023
         (tmp_path / "stalled").unlink()
@@ -93,7 +94,7 @@ def test_a_script_is_interrupted_then_killed_then_finishes(tmp_path):
     (tmp_path / "script.py").write_text("# Moving code changes nothing.\n" + SCRIPT)
     output = subprocess.check_output([*command, "--jobs=2"], cwd=tmp_path)
     assert json.loads(output) == [[11111.5, True], [11111.5, False]]
-    assert (tmp_path / "starts").read_text() == "xxx"
+    assert (tmp_path / "starts").read_text() == "xxxx"
     assert (tmp_path / "beginnings").read_text() == "xx"
 
 
@@ -111,8 +112,8 @@ def build(arch):
 
     net = runpy.run_path(arch) if "/" in arch else vars(importlib.import_module("nets." + arch))
     x = tf.placeholder(tf.float32, [None])
-    train_op = tf.train.get_global_step().assign_add(1)
-    return mt.Model(inputs={"x": x}, train_op=train_op, loss=tf.reduce_sum(x) + net["value"])
+    loss = tf.function(lambda x: tf.reduce_sum(x))(x) + net["value"]  # AutoGraph runs a file too.
+    return mt.Model(inputs={"x": x}, train_op=tf.train.get_global_step().assign_add(1), loss=loss)
 
 config = mt.Config(run_dir="runs", last_step=1, progress=False)
 grid = {"arch": ["edited", "flagged", "same", "nets/by_path.py"]}
@@ -136,11 +137,11 @@ def test_a_trial_is_reused_only_while_the_files_that_it_loaded_are_the_same(tmp_
     shutil.copytree(first, copy)
     changed = sweep(copy, "--scale=3", edited=2, by_path=4, unused=5)
     assert changed == [[2, False], [3, False], [1, True], [4, False]]
-    assert sweep(copy, **nets) == [[1, True]] * 4  # The earlier trials were kept.
 
     (record,) = copy.glob("runs/arch=same*/sources.json")
     record.unlink()  # As in format 1, which cannot tell that the file has changed.
-    assert sweep(copy, same=6)[2] == [6, False]
+    undone = sweep(copy, **nets | {"same": 6})
+    assert undone == [[1, True], [1, True], [6, False], [1, True]]
 
 
 def test_a_dask_cluster(tmp_path):

@@ -173,6 +173,14 @@ def test_one_sweep_to_a_directory(tmp_path):
         mt.sweep(build, config(tmp_path), GOOD)
 
 
+@pytest.mark.parametrize("name", ["results.csv", "curves.png", "sweep.json"])
+def test_the_users_files_are_not_overwritten(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(mt.CheckpointError, match=name):
+        mt.sweep(build, config(tmp_path, seed=None), GOOD)
+    assert (tmp_path / name).read_text() == "mine"
+
+
 def test_records_are_strict_json_and_damage_counts_as_unfinished(tmp_path):
     result = mt.Result(3, "epochs", {"loss": float("inf")}, {"a": [(1, -float("inf")), (2, 0.5)]})
     directory.amend(tmp_path, result=directory.stored(result))
