@@ -3,17 +3,19 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
+from monitrain import files
 from monitrain._tf.checkpoints import partition
+from monitrain._tf.graph import editing
 from monitrain.checkpoints import catalog, contents, reading
 from monitrain.checkpoints.contents import some
 from monitrain.config import WarmStart
 from monitrain.errors import UsageError, unknown_name
-from monitrain.graph import describe
+from monitrain.graph import describe, upstream
 
 _FEED_BYTES = 2**28
 _ABSENT = "not in the checkpoint"
@@ -21,7 +23,7 @@ _ABSENT = "not in the checkpoint"
 
 @dataclasses.dataclass(frozen=True)
 class WarmStartReport:
-    """Which of the model's variables were loaded from `source`, and why the others were not."""
+    """Which variables and tables were loaded from `source`, and why the others were not."""
 
     source: str
     loaded: list[str]
@@ -35,30 +37,96 @@ class WarmStartReport:
         return "\n".join([f"Warm start from {self.source}", *lines])
 
 
-def warm_start(session: Any, spec: WarmStart) -> WarmStartReport:
-    """Load initialised variables from `spec.source`. It adds no op, so the graph may be final."""
-    prefix = catalog.find_checkpoint(spec.source).prefix
+def source_of(spec: WarmStart) -> catalog.Checkpoint:
+    """The checkpoint that `spec.source` names, or that is in it if it is a SavedModel."""
+    source = files.absolute(spec.source)
+    with files.explained(f"read {source}"):
+        is_export = {"saved_model.pb", "saved_model.pbtxt"} & set(files.names_in(source))
+    return catalog.find_checkpoint(files.join(source, "variables") if is_export else source)
+
+
+def warm_start(
+    session: Any,
+    spec: WarmStart,
+    feeds: Mapping[tf.Tensor, Any] | None = None,
+    keep: Collection[str] = (),
+) -> WarmStartReport:
+    """Load initialised variables and tables from `spec.source`. The graph may be final.
+
+    Args:
+        feeds: What the initialisers need. Those that read a loaded variable are run again.
+        keep: Variables that keep their initial value, unless `spec.include` asks for just them.
+    """
+    prefix = source_of(spec).prefix
     variables: dict[str, list[Any]] = collections.defaultdict(list)
     for copies in contents.global_variables(session.graph):
         part = partition(copies[0])
         variables[part.full_name if part else copies[0].op.name] += copies
+    tables = _tables(session.graph)
+    needs = {name: [name] for name in variables}  # The tensors that each is loaded from.
+    needs |= {name: [part.name for part in table.specs] for name, table in tables.items()}
     with reading.opened(prefix) as (reader, _):
         keys = _renamed(reading.graph_names(reader) | reading.variable_keys(reader), spec.rename)
-        skipped = _unwanted(variables, keys, spec, session.graph)
-        skipped |= {name: _ABSENT for name in variables if name not in skipped and name not in keys}
-        loaded = [name for name in variables if name not in skipped]
+        skipped = _unwanted(variables, [*needs], keys, spec, keep)
+        skipped |= {n: _ABSENT for n in needs if n not in skipped and {*needs[n]} - keys.keys()}
+        loaded = [name for name in needs if name not in skipped]
         report = WarmStartReport(prefix, loaded, skipped)
         absent = {name for name, reason in skipped.items() if reason == _ABSENT}
-        in_vain = [p for p in spec.include if absent.issuperset(_wanted(p, variables, skipped))]
+        in_vain = [p for p in spec.include if absent.issuperset(_wanted(p, needs, skipped))]
         if not loaded or in_vain:
             what = f"for the include pattern {in_vain[0]!r}" if in_vain else "at all"
             raise UsageError(
                 f"warm_start would load nothing {what}. {report}\nThe checkpoint holds: "
                 f"{some(sorted(keys))}. If the names differ, map them with rename."
             )
-        _check_shapes(reader, prefix, {name: (keys[name], variables[name][0]) for name in loaded})
-        _assign(session, ((variables[name], reader.get_tensor(keys[name])) for name in loaded))
+        wanted = {name: _dtype_and_shape(variables[name][0]) for name in variables.keys() & loaded}
+        parts = [part for name in tables.keys() & loaded for part in tables[name].specs]
+        wanted |= {part.name: (part.dtype, tf.TensorShape(None)) for part in parts}
+        _check_shapes(reader, prefix, keys, wanted)
+        names = [name for name in loaded if name in variables]
+        with files.session_runs(session):
+            _assign(session, ((variables[name], reader.get_tensor(keys[name])) for name in names))
+            for name in tables.keys() & loaded:
+                _fill(session, tables[name], [reader.get_tensor(keys[n]) for n in needs[name]])
+    rest = [variable for name in variables if name in skipped for variable in variables[name]]
+    _initialise_again(session, rest, {v.op for name in names for v in variables[name]}, feeds)
     return report
+
+
+def _tables(graph: tf.Graph) -> dict[str, Any]:
+    """The saveable objects that hold arrays, by name. An iterator's position is not a weight."""
+    saveables = graph.get_collection(tf.compat.v1.GraphKeys.SAVEABLE_OBJECTS)
+    return {
+        saveable.name: saveable
+        for saveable in saveables
+        if hasattr(saveable, "specs") and all(part.dtype != tf.variant for part in saveable.specs)
+    }
+
+
+def _fill(session: Any, table: Any, values: list[Any]) -> None:
+    with editing(session.graph):
+        inputs = [tf.compat.v1.placeholder(part.dtype) for part in table.specs]
+        restore = table.restore(inputs, None)
+    session.run(restore, dict(zip(inputs, values, strict=True)))
+
+
+def _sources(variable: Any) -> Collection[tf.Operation]:
+    """The ops that a variable's initial value comes from, other variables among them."""
+    return upstream(variable.initializer.inputs[1:]).keys()
+
+
+def _initialise_again(
+    session: Any, variables: list[Any], loaded: set[tf.Operation], feeds: Any
+) -> None:
+    """Start moving averages, target networks and other copies from the loaded weights."""
+    rounds = dict.fromkeys(loaded, 0)  # A copy of a copy comes a round later.
+    initialisers = collections.defaultdict(list)
+    for variable in variables:  # In the order of their making, so a source comes before its copy.
+        if earlier := [rounds[op] for op in _sources(variable) if op in rounds]:
+            rounds[variable.op] = 1 + max(earlier)
+            initialisers[rounds[variable.op]].append(variable.initializer)
+    for number in sorted(initialisers):
+        session.run(initialisers[number], feeds)
 
 
 def _compiled(option: str, pattern: str) -> re.Pattern[str]:
@@ -87,26 +155,34 @@ def _wanted(pattern: str, names: Iterable[str], skipped: dict[str, str]) -> set[
 
 
 def _unwanted(
-    variables: dict[str, list[Any]], saved: Iterable[str], spec: WarmStart, graph: tf.Graph
+    variables: dict[str, list[Any]],
+    names: list[str],
+    saved: Iterable[str],
+    spec: WarmStart,
+    keep: Collection[str],
 ) -> dict[str, str]:
-    """The variables that are not to be loaded, each with the reason."""
-    included = [_matching("include", pattern, variables) for pattern in spec.include]
-    known = {*variables, *saved}
+    """Those of the model's `names` that are not to be loaded, each with the reason."""
+    included = [_matching("include", pattern, names) for pattern in spec.include]
+    known = {*names, *saved}
     excluded = set().union(*(_matching("exclude", pattern, known) for pattern in spec.exclude))
-    optimizer = {
-        name
-        for name, (first, *_) in variables.items()
-        if not first.trainable and contents.is_optimizer_state(first.op)
-    }
-    # A layer's name also matches its slots; only a pattern for nothing else asks for them.
-    asked_for = set().union(*(matched for matched in included if matched <= optimizer))
-    step = tf.compat.v1.train.get_global_step(graph)
+    excluded_ops = {variable.op for name in excluded for variable in variables.get(name, ())}
+    afresh = dict.fromkeys(keep, "set by a parameter")
     reasons = {}
-    for name in variables:
+    for name, (first, *_) in variables.items():
+        step = tf.compat.v1.train.get_global_step(first.graph)
         if step is not None and name == step.op.name:
             reasons[name] = "the step starts afresh"
-        elif name in optimizer and name not in asked_for:
-            reasons[name] = "optimiser state starts afresh"
+        elif not first.trainable and contents.is_optimizer_state(first.op):
+            afresh[name] = "optimiser state starts afresh"
+        elif excluded_ops and not first.trainable and not excluded_ops.isdisjoint(_sources(first)):
+            afresh[name] = "a copy of an excluded variable"
+    # A layer's name also matches its slots; only a pattern for nothing else asks for them.
+    asked_for = set().union(*(matched for matched in included if matched <= afresh.keys()))
+    for name in names:
+        if name in reasons:
+            continue
+        if name in afresh and name not in asked_for:
+            reasons[name] = afresh[name]
         elif name in excluded:
             reasons[name] = "excluded"
         elif included and not any(name in matched for matched in included):
@@ -135,14 +211,18 @@ def _renamed(keys: dict[str, str], rules: Iterable[str]) -> dict[str, str]:
     return unchanged | changed
 
 
-def _check_shapes(reader: Any, prefix: str, pairs: dict[str, tuple[str, Any]]) -> None:
+def _dtype_and_shape(variable: Any) -> tuple[tf.DType, tf.TensorShape]:
+    part = partition(variable)
+    return variable.dtype.base_dtype, tf.TensorShape(part.full_shape if part else variable.shape)
+
+
+def _check_shapes(reader: Any, prefix: str, keys: dict[str, str], wanted: dict[str, Any]) -> None:
     shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
     rows = {}
-    for name, (key, variable) in pairs.items():
-        part = partition(variable)
-        shape = tf.TensorShape(part.full_shape if part else variable.shape)
-        if variable.dtype.base_dtype != dtypes[key] or not shape.is_compatible_with(shapes[key]):
-            here = describe(variable.dtype, shape)
+    for name, (dtype, shape) in sorted(wanted.items()):
+        key = keys[name]
+        if dtype != dtypes[key] or not shape.is_compatible_with(shapes[key]):
+            here = describe(dtype, shape)
             there = describe(dtypes[key], shapes[key])
             rows[name] = f"\n  {name}: {here} in the model, {there} in the checkpoint"
     if rows:

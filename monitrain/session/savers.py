@@ -13,6 +13,7 @@ from monitrain._tf.hooks import saver_hook_arguments
 from monitrain.checkpoints.catalog import require_unused
 from monitrain.checkpoints.contents import items_of
 from monitrain.errors import UsageError
+from monitrain.graph import variable_ops
 from monitrain.hooks import CheckpointSaverHook
 
 Restore = Callable[[v1.Session], Any]
@@ -23,7 +24,7 @@ def saves_everything(saver: Any) -> bool:
     if getattr(saver, "saver_def", None) is None:  # The default, or one yet to be built.
         return True
     saved = {item.source for item in items_of(saver, v1.get_default_graph())}
-    return all(variable.op in saved for variable in v1.global_variables())
+    return all(not saved.isdisjoint(variable_ops(variable)) for variable in v1.global_variables())
 
 
 def saver_for(directory: str, hooks: Iterable[Any]) -> Any:

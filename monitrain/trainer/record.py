@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 import monitrain
-from monitrain import checkpoints
+from monitrain import checkpoints, files, records
 from monitrain.config import Config
-from monitrain.errors import UsageError
+from monitrain.errors import CheckpointError, UsageError
 from monitrain.hooks import Hook
 from monitrain.result import Result
 from monitrain.schedule import NEVER
@@ -23,23 +23,41 @@ from monitrain.trainer.program import Program
 logger = logging.getLogger("monitrain")
 
 RESULT = "result.json"
+_RESULT_KEYS = ("step", "stop_reason", "metrics")
 _OPAQUE = "$object"  # Marks a parameter that JSON cannot hold, of which only the name is kept.
-_SHAPES_RESULTS = ("batch_size", "shuffle", "freeze")
+_INHERITED = "older_checkpoints"  # In `run.json`: the record for checkpoints that hold none.
+_OPTIONS_THAT_CHANGE_RESULTS = ("batch_size", "shuffle", "freeze")
 
 
-def write_result(directory: str | os.PathLike[str], result: Result) -> None:
-    summary = {"step": result.step, "stop_reason": result.stop_reason, "metrics": result.metrics}
-    checkpoints.write_json(os.path.join(directory, RESULT), summary)
+def write_result(directory: files.Path, result: Result) -> None:
+    path = os.path.join(directory, RESULT)
+    try:
+        records.require_own(path, *_RESULT_KEYS)
+    except CheckpointError as error:  # It appeared during training, which has now succeeded.
+        logger.warning("The result was not written. %s", error)
+    else:
+        records.write_json(path, {key: getattr(result, key) for key in _RESULT_KEYS})
 
 
 def read(config: Config) -> dict[str, Any]:
-    return (config.run_dir and checkpoints.read_record(config.run_dir)) or {}
+    """The record of the run's latest start that took a step; empty if there is none."""
+    return (config.run_dir and records.read_record(config.run_dir)) or {}
+
+
+def of(checkpoint: checkpoints.Checkpoint) -> dict[str, Any]:
+    """The record that `checkpoint` was trained with, in the form of `run.json`; empty if none."""
+    own = checkpoint.state().get("hooks", {}).get(RecordHook.state_key)
+    return own or _for_older_checkpoints(records.read_record(os.path.dirname(checkpoint.prefix)))
+
+
+def _for_older_checkpoints(record: dict[str, Any] | None) -> dict[str, Any]:
+    return record.get(_INHERITED, record) if record else {}
 
 
 def recorded_facts(record: Mapping[str, Any]) -> dict[str, Any]:
     """The recorded parameters, for building the model again without its training data."""
     params = record.get("params", {})
-    facts = {k: _tuples(v) for k, v in params.items() if _OPAQUE not in json.dumps(v)}
+    facts = {name: _tuples(value) for name, value in params.items() if not _is_opaque(value)}
     if specs := record.get("inputs"):
         facts["specs"] = {k: tf.TensorSpec(s["shape"], s["dtype"]) for k, s in specs.items()}
     return facts
@@ -48,7 +66,7 @@ def recorded_facts(record: Mapping[str, Any]) -> dict[str, Any]:
 def require_unrecorded(record: Mapping[str, Any], params: Mapping[str, Any]) -> None:
     """Refuse to use weights with another function or object than they were trained with."""
     for name, value in record.get("params", {}).items():
-        if _OPAQUE in json.dumps(value) and name in params and _plain(params[name]) != value:
+        if _is_opaque(value) and name in params and described(params[name]) != value:
             was = value.get(_OPAQUE, value) if isinstance(value, dict) else value
             raise UsageError(
                 f"The parameter {name} was {was!r} in training, which a run directory cannot hold. "
@@ -56,16 +74,25 @@ def require_unrecorded(record: Mapping[str, Any], params: Mapping[str, Any]) -> 
             )
 
 
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """Each setting that changed, for a message; empty if none did."""
+    names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+    return "; ".join(f"{name}: {old.get(name)!r} -> {new.get(name)!r}" for name in names)
+
+
 class RecordHook(Hook):
-    """Writes the record once the directory is ours, and says what differs from the last start."""
+    """Puts the record in each checkpoint and in `run.json`, and says what a resume changes."""
 
     every_steps = NEVER
+    state_key = "RecordHook"
 
     def __init__(self, program: Program, config: Config, specs: Mapping[Any, Any]) -> None:
-        self._config = config
-        self._record = {
-            "config": _plain({**dataclasses.asdict(config), "run_dir": None, "seed": program.seed}),
-            "params": _plain(program.params),
+        self._directory = config.run_dir and os.fspath(config.run_dir)
+        options = {**dataclasses.asdict(config), "seed": program.seed}
+        del options["run_dir"]  # A run directory can be moved.
+        self._record: dict[str, Any] = {
+            "config": described(options),
+            "params": described(program.params),
             "seed": program.seed,
             "inputs": {
                 name: {"dtype": spec.dtype.name, "shape": spec.shape.as_list()}
@@ -79,44 +106,87 @@ class RecordHook(Hook):
                 "python": platform.python_version(),
             },
         }
-        del self._record["config"]["run_dir"]  # A run directory can be moved.
+        self._restored: Mapping[str, Any] = {}  # The record of the checkpoint resumed from.
+        self._resumed_at: int | None = None
+        self._inherited: dict[str, Any] = {}
+
+    def begin(self) -> None:
+        if not self._directory:
+            return
+        records.require_own(os.path.join(self._directory, records.RUN), "format_version", "params")
+        result = records.require_own(os.path.join(self._directory, RESULT), *_RESULT_KEYS)
+        if result and result["step"] and not checkpoints.list_checkpoints(self._directory):
+            raise CheckpointError(
+                f"{self._directory} has no checkpoint, but its {RESULT} is of a run that reached "
+                f"step {result['step']}. To resume, put the checkpoints back. To start again, use "
+                "another directory or empty this one."
+            )
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
-        directory = str(self._config.run_dir)
-        if self.run.step and (earlier := read(self._config)):
-            old, new = _settings(earlier), _settings(self._record)
-            names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
-            if changes := [f"{name}: {old.get(name)!r} -> {new.get(name)!r}" for name in names]:
-                logger.warning("Resuming with changed settings. %s.", "; ".join(changes))
-            # Until a step is taken, the weights are still those of the earlier settings.
+        on_disk = (self._directory and records.read_record(self._directory)) or {}
+        self._inherited = on_disk.get(_INHERITED, {})
+        if self.run.step and not self._restored:
+            self._restored = self._inherited = _for_older_checkpoints(on_disk)
+        if self.run.step and self._restored:
+            self._report_changes()
+            self._resumed_at = self.run.step
             self.also_run_at(self.run.step + 1)
         else:
-            checkpoints.write_record(directory, self._record)
-        if tf.io.gfile.exists(result := os.path.join(directory, RESULT)):
-            tf.io.gfile.remove(result)  # It would say that this start has finished.
+            self._write()
+        if self._directory:
+            with files.explained(f"write to {self._directory}"):
+                files.remove(os.path.join(self._directory, RESULT))  # This start has not finished.
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        checkpoints.write_record(str(self._config.run_dir), self._record)
+        self._write()
+
+    def state_dict(self) -> dict[str, Any]:
+        # Until a step is taken, the weights are still those of the earlier settings.
+        return dict(self._restored if self.run.step == self._resumed_at else self._record)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._restored = state
+
+    def _report_changes(self) -> None:
+        if changes := differences(_settings(self._restored), _settings(self._record)):
+            logger.warning("Resuming with changed settings. %s.", changes)
+        warm_start = self._record["config"]["warm_start"]
+        if warm_start and warm_start != self._restored.get("config", {}).get("warm_start"):
+            logger.warning(
+                "warm_start is not used, as the run resumes from its own step %d. To start from "
+                "other weights, use a new run_dir.",
+                self.run.step,
+            )
+
+    def _write(self) -> None:
+        if self._directory:
+            inherited = {_INHERITED: self._inherited} if self._inherited else {}
+            records.write_record(self._directory, self._record | inherited)
 
 
 def _settings(record: Mapping[str, Any]) -> dict[str, Any]:
-    config = {name: record.get("config", {}).get(name) for name in _SHAPES_RESULTS}
+    config = {name: record.get("config", {}).get(name) for name in _OPTIONS_THAT_CHANGE_RESULTS}
     return {**config, "seed": record.get("seed"), **record.get("params", {})}
 
 
-def _plain(value: Any) -> Any:
+def described(value: Any) -> Any:
+    """A setting as it is recorded: itself if JSON can hold it, or else its name."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: described(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [described(item) for item in value]
     if isinstance(value, float) and not np.isfinite(value):
         return {_OPAQUE: repr(value)}
     if value is None or type(value) in (str, int, float, bool):
         return value
     name = getattr(value, "__qualname__", None) or getattr(value, "name", None)
     return {_OPAQUE: name if isinstance(name, str) else type(value).__qualname__}
+
+
+def _is_opaque(value: Any) -> bool:
+    return _OPAQUE in json.dumps(value)
 
 
 def _tuples(value: Any) -> Any:

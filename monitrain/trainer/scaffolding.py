@@ -1,18 +1,15 @@
 """How a Trainer's sessions are initialised and saved."""
 
-import logging
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain import checkpoints
-from monitrain.config import Config, WarmStart
+from monitrain.config import Config
 from monitrain.feeds import Request
 from monitrain.session.savers import saves_everything
+from monitrain.trainer.initial_values import warm_start
 from monitrain.trainer.program import Program
-
-logger = logging.getLogger("monitrain")
 
 _KEYS = v1.GraphKeys
 _PARTS = ("__monitrain_scaffolds",)  # Collections under a tuple stay out of saved graphs.
@@ -20,9 +17,9 @@ _INITIALISING = "the variables' initialisers (set such a variable from a hook in
 
 
 class Scaffold(v1.train.Scaffold):
-    """Stock's reuses the ops that an earlier session left in the graph, which miss newer variables.
+    """Makes its ops in `finalize`, when hooks have added their own variables.
 
-    Its parts are made in `finalize`, when hooks have added their own variables.
+    A stock Scaffold would reuse the ops of an earlier session, which miss newer variables.
     """
 
     def __init__(self, program: Program, config: Config) -> None:
@@ -33,16 +30,15 @@ class Scaffold(v1.train.Scaffold):
         if self.init_op is None:
             program = self._program
             parts, feeds = self._parts(), program.initial_draw()
-            if problem := program.checker.problems(
-                [Request(_INITIALISING, parts["init_op"], feeds)]
-            ):
+            initialisers = [parts["init_op"], parts["local_init_op"]]
+            if problem := program.checker.problems([Request(_INITIALISING, initialisers, feeds)]):
                 raise problem
-            super().__init__(init_feed_dict=feeds, init_fn=self._warm_start, **parts)
+            super().__init__(
+                init_feed_dict=feeds,
+                init_fn=lambda _, session: warm_start(program, self._options, session),
+                **parts,
+            )
         return super().finalize()
-
-    def _warm_start(self, scaffold: Any, session: v1.Session) -> None:
-        if isinstance(self._options.warm_start, WarmStart):
-            logger.warning("%s", checkpoints.warm_start(session, self._options.warm_start))
 
     def _parts(self) -> dict[str, Any]:
         """Made once for a graph, so that one which is trained again and again does not grow."""

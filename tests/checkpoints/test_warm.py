@@ -111,3 +111,60 @@ def test_an_object_checkpoint_matches_by_name_or_path(tmp_path):
     with tf.Graph().as_default():
         v1.get_variable("body/kernel", [1]), v1.get_variable("head", [1])
         assert started(WarmStart(tmp_path))[1] == {"body/kernel": 5, "head": 6}
+
+
+@pytest.mark.parametrize("resource", [True, False])
+def test_averages_and_copies_start_from_the_loaded_weights(source, graph, resource):
+    head = v1.get_variable("head", [3], use_resource=resource)
+    v1.Variable(head.initialized_value(), False, name="target", use_resource=resource)
+    v1.train.ExponentialMovingAverage(0.9).apply([head])
+    _, values = started(WarmStart(source))
+    assert len(values) == 3 and set(values.values()) == {7}
+
+
+def test_a_saved_average_is_loaded_unless_its_variable_is_excluded(tmp_path):
+    def averaged(start):
+        pair = [v1.get_variable(name, initializer=start) for name in "ab"]
+        v1.train.ExponentialMovingAverage(0.9, name="mean").apply(pair)
+        return pair
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        pair = averaged(1.0)
+        session.run(v1.global_variables_initializer())
+        session.run([variable.assign(2.0) for variable in pair])
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+    with tf.Graph().as_default():
+        averaged(0.0)
+        _, values = started(WarmStart(tmp_path, exclude=["^b$"]))
+    assert values == {"a": 2, "a/mean": 1, "b": 0, "b/mean": 0}
+
+
+def test_tables_are_loaded_renamed_and_reported(tmp_path):
+    def tables(*names):
+        kinds = tf.lookup.experimental
+        dense = kinds.DenseHashTable(tf.int64, tf.float32, 0.0, -1, -2, 4, name="dense")
+        return [dense, *(kinds.MutableHashTable(tf.int64, tf.float32, 0.0, n) for n in names)]
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        key = tf.constant([3], tf.int64)
+        session.run([table.insert(key, [5.0]) for table in tables("old", "unwanted")])
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+    with tf.Graph().as_default(), v1.Session() as session:
+        key = tf.constant(3, tf.int64)
+        found = [table.lookup(key) for table in tables("new", "unwanted", "added")]
+        spec = WarmStart(tmp_path, rename={"^old": "new"}, exclude=["unwanted"])
+        report = warm_start(session, spec)
+        assert session.run(found) == [5, 5, 0, 0]
+    assert report.skipped == {"unwanted": "excluded", "added": "not in the checkpoint"}
+
+
+def test_a_saved_model_is_a_source(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        weights = tf.identity(v1.get_variable("head", initializer=4.0))
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "export"), {"a": weights}, {"b": weights}
+        )
+    with tf.Graph().as_default():
+        v1.get_variable("head", [])
+        assert started(WarmStart(tmp_path / "export"))[1] == {"head": 4}
