@@ -45,10 +45,43 @@ RNN = {
     f"{V1}.nn": "static_bidirectional_rnn static_rnn static_state_saving_rnn",
     f"{CORE}.ops.rnn": """best_effort_input_batch_size=_best_effort_input_batch_size
         transpose_batch_time=_transpose_batch_time""",
+    ".rnn.cells": """Conv1DLSTMCell Conv2DLSTMCell Conv3DLSTMCell ConvLSTMCell GRUBlockCell
+        GRUBlockCellV2 LSTMBlockCell LayerNormBasicLSTMCell NASCell""",
+    ".rnn.fused": "FusedRNNCell FusedRNNCellAdaptor LSTMBlockFusedCell TimeReversedFusedRNN",
+    ".rnn.parts": "_Linear=Linear _linear=linear",
+    ".rnn.stacks": "stack_bidirectional_dynamic_rnn stack_bidirectional_rnn",
+    ".rnn.wrappers": """AttentionCellWrapper EmbeddingWrapper HighwayWrapper
+        InputProjectionWrapper OutputProjectionWrapper""",
+    f"{CORE}.ops.rnn_cell_impl": "LayerRNNCell",
 }
-SEQ2SEQ: Sources = {}
-LEGACY_SEQ2SEQ: Sources = {}
-CRF: Sources = {}
+SEQ2SEQ = {
+    ".seq2seq.attention": """AttentionWrapper AttentionWrapperState
+        _compute_attention=compute_attention""",
+    ".seq2seq.beam_search": """BeamSearchDecoder BeamSearchDecoderOutput BeamSearchDecoderState
+        FinalBeamSearchDecoderOutput gather_tree tile_batch""",
+    ".seq2seq.decoding": "BasicDecoder BasicDecoderOutput Decoder dynamic_decode",
+    ".seq2seq.helpers": """CustomHelper GreedyEmbeddingHelper Helper InferenceHelper
+        SampleEmbeddingHelper ScheduledEmbeddingTrainingHelper TrainingHelper
+        _unstack_ta=unstack_to_array""",
+    ".seq2seq.loss": "sequence_loss",
+    ".seq2seq.mechanisms": """AttentionMechanism BahdanauAttention LuongAttention hardmax
+        _BaseAttentionMechanism=BaseAttentionMechanism _bahdanau_score=bahdanau_score
+        _luong_score=luong_score""",
+    ".seq2seq.monotonic": """BahdanauMonotonicAttention LuongMonotonicAttention
+        monotonic_attention safe_cumprod""",
+    f"{CORE}.ops.rnn": "_transpose_batch_time",
+}
+LEGACY_SEQ2SEQ = {
+    ".seq2seq.legacy_decoders": """attention_decoder embedding_attention_decoder
+        embedding_rnn_decoder rnn_decoder _extract_argmax_and_embed=extract_argmax_and_embed""",
+    ".seq2seq.legacy_models": """basic_rnn_seq2seq embedding_attention_seq2seq
+        embedding_rnn_seq2seq model_with_buckets sequence_loss sequence_loss_by_example
+        tied_rnn_seq2seq""",
+}
+CRF = {
+    ".crf": """crf_binary_score crf_decode crf_log_likelihood crf_log_norm crf_sequence_score
+        crf_unary_score viterbi_decode""",
+}
 LOOKUP = {
     f"{CORE}.ops.lookup_ops": """FastHashSpec HasherSpec IdTableWithHashBuckets
         InitializableLookupTableBase KeyValueTensorInitializer LookupInterface
@@ -78,13 +111,21 @@ DISTRIBUTIONS = {
     f"{CORE}.ops.distributions.normal": "NormalWithSoftplusScale",
     f"{CORE}.ops.distributions.util": """fill_triangular fill_triangular_inverse
         matrix_diag_transform reduce_weighted_logsumexp softplus_inverse tridiag""",
+    ".distributions": "MultivariateNormalDiag OneHotCategorical RelaxedOneHotCategorical",
 }
-OPT: Sources = {}
+OPT = {
+    ".optimizers": """AdamWOptimizer DecoupledWeightDecayExtension LazyAdamOptimizer
+        MomentumWOptimizer MovingAverageOptimizer NadamOptimizer
+        extend_with_decoupled_weight_decay""",
+    ".scipy_optimizer": "ScipyOptimizerInterface",
+}
 TRAINING = {
     "tf_slim.training.training": """add_gradients_summaries clip_gradient_norms
         clip_gradient_norms_fn create_train_op multiply_gradients train""",
     "tf_slim.training.evaluation": """StopAfterNEvalsHook SummaryAtEndHook checkpoints_iterator
         evaluate_once evaluate_repeatedly get_or_create_eval_step wait_for_new_checkpoint""",
+    ".bucketing": "bucket bucket_by_sequence_length",
+    ".hparams": "HParams parse_values",
 }
 TPU = {
     f"{V1}.tpu": """CrossShardOptimizer batch_parallel bfloat16_scope core cross_replica_sum
@@ -117,7 +158,7 @@ EAGER = {
     f"{CORE}.ops.resource_variable_ops": "Variable=ResourceVariable",
     f"{CORE}.ops.variable_scope": "EagerVariableStore",
 }
-LEARN: Sources = {}
+PREPROCESSING = {".vocabulary": "CategoricalVocabulary VocabularyProcessor tokenizer"}
 
 
 def _files(package: str, names: str, sources: Sources) -> dict[str, Sources]:
@@ -156,6 +197,7 @@ MODULES: dict[str, Sources] = {
             ReplicaContext get_loss_reduction get_replica_context get_strategy has_strategy
             in_cross_replica_context""",
         f"{CORE}.distribute.cross_device_ops": "AllReduceCrossDeviceOps",
+        ".distribute": "MirroredStrategy",
     },
     "distributions": DISTRIBUTIONS,
     "eager": EAGER,
@@ -166,12 +208,18 @@ MODULES: dict[str, Sources] = {
             stop_if_no_increase_hook""",
         f"{ESTIMATOR}.extenders": "add_metrics",
         f"{ESTIMATOR}.hooks.hooks": "InMemoryEvaluatorHook make_stop_at_checkpoint_step_hook",
+        ".optimizers": "clip_gradients_by_norm",
     },
     "framework": FRAMEWORK,
     "framework.nest": {f"{CORE}.util.nest": "* is_sequence=is_nested"},
     "framework.python.framework.checkpoint_utils": FRAMEWORK,
     "framework.python.ops": FRAMEWORK,
     **_moved("framework.python.ops", "arg_scope variables", "tf_slim.ops"),
+    "image": {
+        ".image": """angles_to_projective_transforms compose_transforms flat_transforms_to_matrices
+            matrices_to_flat_transforms rotate transform translate
+            translations_to_projective_transforms""",
+    },
     "keras": {f"{V1}.keras": "*"},
     "layers": LAYERS,
     "layers.python.layers": LAYERS,
@@ -181,7 +229,10 @@ MODULES: dict[str, Sources] = {
         "initializers layers normalization optimizers regularizers rev_block_lib summaries utils",
         "tf_slim.layers",
     ),
-    "learn": LEARN,
+    "learn": {".learn": "ModeKeys"},
+    "learn.preprocessing": PREPROCESSING,
+    "learn.python.learn.preprocessing": PREPROCESSING,
+    **_files("learn.python.learn.preprocessing", "categorical_vocabulary text", PREPROCESSING),
     "legacy_seq2seq": LEGACY_SEQ2SEQ,
     "legacy_seq2seq.python.ops.seq2seq": LEGACY_SEQ2SEQ,
     "lookup": LOOKUP,
@@ -195,6 +246,13 @@ MODULES: dict[str, Sources] = {
     "nccl": {f"{CORE}.ops.nccl_ops": "all_max all_min all_prod all_sum broadcast reduce_sum"},
     "nn": {f"{V1}.nn": "conv1d_transpose", f"{CORE}.ops.nn_ops": "nth_element"},
     "opt": OPT,
+    **_files(
+        "opt.python.training",
+        """external_optimizer lazy_adam_optimizer moving_average_optimizer nadam_optimizer
+        weight_decay_optimizers""",
+        OPT,
+    ),
+    "predictor": {".predictor": "from_estimator from_saved_model"},
     "rnn": RNN,
     **_files(
         "rnn.python.ops",

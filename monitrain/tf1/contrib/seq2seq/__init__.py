@@ -1,0 +1,1 @@
+"""`tf.contrib.seq2seq`, and the unrolled models of `tf.contrib.legacy_seq2seq`."""
