@@ -1,4 +1,4 @@
-"""The distributions of `tf.contrib` that autoencoders and policies use, beyond `tf.distributions`."""
+"""The distributions that autoencoders and policies use, beyond those of `tf.distributions`."""
 
 import math
 from typing import Any

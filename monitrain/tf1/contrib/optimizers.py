@@ -1,10 +1,8 @@
 """The update rules of `tf.contrib.opt`. Each works on reference and on resource variables."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.training import training_ops
 
 v1 = tf.compat.v1
 Optimizer: Any = v1.train.Optimizer
@@ -45,16 +43,14 @@ class NadamOptimizer(_AdamVariant):
     """Adam with Nesterov's momentum."""
 
     def _apply_dense(self, grad: Any, var: Any) -> Any:
-        return self._dense(training_ops.apply_adam, lambda variable: variable, grad, var)
+        rate, beta1, beta2, epsilon = self._settings(var)
+        m, v = self.get_slot(var, "m"), self.get_slot(var, "v")
+        mean = v1.assign(m, beta1 * m + (1 - beta1) * grad)
+        square = v1.assign(v, beta2 * v + (1 - beta2) * tf.square(grad))
+        ahead = beta1 * mean + (1 - beta1) * grad
+        return tf.group(v1.assign_sub(var, rate * ahead / (tf.sqrt(square) + epsilon)))
 
-    def _resource_apply_dense(self, grad: Any, var: Any) -> Any:
-        return self._dense(training_ops.resource_apply_adam, lambda x: x.handle, grad, var)
-
-    def _dense(self, kernel: Callable, refer: Callable, grad: Any, var: Any) -> Any:
-        variables = map(refer, (var, self.get_slot(var, "m"), self.get_slot(var, "v")))
-        given = (self._lr_t, self._beta1_t, self._beta2_t, self._epsilon_t)
-        numbers = (tf.cast(x, grad.dtype) for x in (*self._get_beta_accumulators(), *given))
-        return kernel(*variables, *numbers, grad, self._use_locking, use_nesterov=True)
+    _resource_apply_dense = _apply_dense
 
     def _resource_apply_sparse(self, grad: Any, var: Any, indices: Any) -> Any:
         rate, beta1, beta2, epsilon = self._settings(var)

@@ -1,4 +1,4 @@
-"""The decoders of `tf.contrib.legacy_seq2seq`. A sequence is a list, with a tensor for each step."""
+"""The decoders of `tf.contrib.legacy_seq2seq`. A sequence is a list of a tensor for each step."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
