@@ -134,6 +134,7 @@ def _advice(error: Exception, name: str, parent: object) -> str:
         return message
     if parent is None:
         return f"{message}. Install it."
+    message = "There is no such name"
     close = difflib.get_close_matches(name.rpartition(".")[2], dir(parent), n=1, cutoff=0.8)
     if close:
         return f"{message}. Did you mean {close[0]!r}?"

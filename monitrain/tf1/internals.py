@@ -50,6 +50,7 @@ _MOVED = {
         "static_state_saving_rnn"
     },
     "ops.random_ops": {"ops.random_crop_ops": "random_crop"},
+    "ops.resource_variable_ops": {"ops.ref_variable": "_from_proto_fn _to_proto_fn"},
     "ops.standard_ops": {"ops.array_ops_stack": "stack unstack"},
     "ops.variable_scope": {"ops.variable_v1": "variable=VariableV1"},
     "ops.variables": {
@@ -57,6 +58,7 @@ _MOVED = {
         "ops.variable_v1": "VariableV1 is_variable_initialized",
     },
     "pywrap_tensorflow": {
+        "client._pywrap_events_writer": "EventsWriter",
         "training.py_checkpoint_reader": "CheckpointReader NewCheckpointReader",
     },
     "util.nest": {"util.nest": "is_sequence=is_nested"},
@@ -105,6 +107,6 @@ def _hide_deprecations() -> None:
     logging.getLogger("tensorflow").addFilter(
         lambda record: record.levelno != logging.WARNING or " is deprecated" not in str(record.msg)
     )
-    warnings.filterwarnings(
-        "ignore", r"(?s).*`.*(is deprecated|will be removed in a future version)", UserWarning
-    )
+    notices = "is deprecated|will be removed in a future version|is considered legacy"
+    for kind in (UserWarning, DeprecationWarning):
+        warnings.filterwarnings("ignore", f"(?s).*`.*({notices})", kind)

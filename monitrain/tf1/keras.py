@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 from typing import Any
 
 from monitrain.errors import UsageError
@@ -22,6 +23,7 @@ def require_keras_2() -> None:
 
 def restore() -> None:
     _share_layer_classes()
+    _private("utils.generic_utils").to_snake_case = _default_layer_name
     for name in ("base_rnn", "stacked_rnn_cells"):
         _private(f"layers.rnn.{name}").backend = _BackendWithoutScopes()
     for name in ("base_layer", "base_layer_v1"):
@@ -37,6 +39,13 @@ class _BackendWithoutScopes:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_private("backend"), name)
+
+
+def _default_layer_name(class_name: str) -> str:
+    """In 1.15 a capital and a digit began a word, so ConvLSTM2D was `conv_lst_m2d`."""
+    words = re.sub(r"(.)([A-Z][a-z0-9]+)", r"\1_\2", class_name)
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", words).lower()
+    return f"private{name}" if name.startswith("_") else name
 
 
 def apply(self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
