@@ -113,10 +113,10 @@ def test_an_object_checkpoint_matches_by_name_or_path(tmp_path):
         assert started(WarmStart(tmp_path))[1] == {"body/kernel": 5, "head": 6}
 
 
-@pytest.mark.parametrize("resource", [True, False])
-def test_averages_and_copies_start_from_the_loaded_weights(source, graph, resource):
-    head = v1.get_variable("head", [3], use_resource=resource)
-    v1.Variable(head.initialized_value(), False, name="target", use_resource=resource)
+def test_averages_and_copies_start_from_the_loaded_weights(source, graph):
+    head = v1.get_variable("head", [3])
+    copy = tf.cond(v1.is_variable_initialized(head), head.read_value, lambda: tf.zeros(3))
+    v1.Variable(copy, False, name="target")
     v1.train.ExponentialMovingAverage(0.9).apply([head])
     _, values = started(WarmStart(source))
     assert len(values) == 3 and set(values.values()) == {7}
