@@ -16,7 +16,7 @@ from monitrain._tf.model import (
     take_keras_2_weights,
 )
 from monitrain.errors import UsageError
-from monitrain.graph import PLACEHOLDERS, VARIABLES, name_and_line, upstream, writers
+from monitrain.graph import PLACEHOLDERS, name_and_line, upstream, writers
 from monitrain.model.freezing import FROZEN
 
 
@@ -72,4 +72,7 @@ def _set_by_keras(variable: tf.Variable) -> list[tf.Operation]:
 def _sets_a_known_value(op: tf.Operation) -> bool:
     if op.type != "AssignVariableOp":
         return False
-    return (PLACEHOLDERS | VARIABLES).isdisjoint(other.type for other in upstream([op.inputs[1]]))
+    return not any(
+        other.type in PLACEHOLDERS or (other.op_def.is_stateful and "Random" not in other.type)
+        for other in upstream([op.inputs[1]])
+    )
