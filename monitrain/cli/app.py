@@ -14,7 +14,7 @@ from absl import flags
 
 import monitrain
 from monitrain.cli import startup, terminal
-from monitrain.cli.call import HELP, Call, HelpShown, Script
+from monitrain.cli.invocation import HELP, HelpShown, Invocation, Script
 from monitrain.errors import MonitrainError, UsageError, unknown_name
 
 COMMANDS = {
@@ -28,12 +28,12 @@ COMMANDS = {
     "sweep": "Train with many settings and rank the results.",
     "info": "Show versions and devices.",
 }
-"""Each is the module of that name in this package, with a `run(call) -> exit status or None`."""
+"""Each is the module of that name in this package. Its `run` returns the exit status, or None."""
 
 
 def run(argv: Sequence[str] | None = None) -> int:
     """Run `monitrain` with these arguments, or the process's, and return the exit status."""
-    return _guarded(argv, None)
+    return _run_and_report(argv, None)
 
 
 def main(
@@ -54,10 +54,10 @@ def main(
         argv: The arguments, without the program's name; by default the process's.
         **defaults: `Config` fields whose default should differ, as in `epochs=10`.
     """
-    sys.exit(_guarded(argv, Script(build, load_data, tuple(hooks), defaults)))
+    sys.exit(_run_and_report(argv, Script(build, load_data, tuple(hooks), defaults)))
 
 
-def _guarded(argv: Sequence[str] | None, script: Script | None) -> int:
+def _run_and_report(argv: Sequence[str] | None, script: Script | None) -> int:
     try:
         with terminal.notices():
             status = _dispatch(list(sys.argv[1:] if argv is None else argv), script)
@@ -68,11 +68,11 @@ def _guarded(argv: Sequence[str] | None, script: Script | None) -> int:
         terminal.say("\n".join([f"Error: {error}", *notes]), sys.stderr)
         return 1
     except KeyboardInterrupt:
-        _die(signal.SIGINT)
+        _exit_by_signal(signal.SIGINT)
     except BrokenPipeError:
         if not terminal.reader_left():
             raise
-        _die(signal.SIGPIPE)
+        _exit_by_signal(signal.SIGPIPE)
 
 
 def _dispatch(arguments: list[str], script: Script | None) -> int:
@@ -86,7 +86,7 @@ def _dispatch(arguments: list[str], script: Script | None) -> int:
         return 0
     named = bool(arguments) and not arguments[0].startswith("-")
     if not named and (not (script or arguments) or HELP & {*arguments}):
-        _overview(program)
+        _show_commands(program)
         if not script:
             return 0
         terminal.say("")
@@ -98,12 +98,12 @@ def _dispatch(arguments: list[str], script: Script | None) -> int:
     startup.configure()
     command = importlib.import_module(f"monitrain.cli.{name}")
     try:
-        return command.run(Call(program, name, COMMANDS[name], arguments, script)) or 0
+        return command.run(Invocation(program, name, COMMANDS[name], arguments, script)) or 0
     except HelpShown:
         return 0
 
 
-def _overview(program: list[str]) -> None:
+def _show_commands(program: list[str]) -> None:
     listed = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     typed = shlex.join(program)
     terminal.say(
@@ -122,7 +122,7 @@ def _program(script: Script | None) -> list[str]:
     return started
 
 
-def _die(number: signal.Signals) -> NoReturn:
+def _exit_by_signal(number: signal.Signals) -> NoReturn:
     """End by the signal itself, so that a shell loop around this program stops too."""
     with contextlib.suppress(OSError):
         sys.stdout.flush()

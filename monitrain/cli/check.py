@@ -1,13 +1,13 @@
 """`monitrain check`."""
 
 from monitrain.cli import startup, terminal
-from monitrain.cli.call import Call
-from monitrain.cli.job import open_job
+from monitrain.cli.experiment import read_experiment
+from monitrain.cli.invocation import Invocation
 
 
-def run(call: Call) -> None:
-    job = open_job(call)
-    train, test = job.data()
+def run(invocation: Invocation) -> None:
+    experiment = read_experiment(invocation)
+    train, test = experiment.data()
     startup.load_tensorflow()
-    job.config = job.watch.scheduled(job.config, train)
-    terminal.say(job.trainer(job.watch.hooks()).check(train, test))
+    experiment.config = experiment.best.with_evaluations(experiment.config, train)
+    terminal.say(experiment.trainer(experiment.best.hooks()).check(train, test))

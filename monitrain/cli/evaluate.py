@@ -5,36 +5,37 @@ from typing import Any
 
 from absl import flags
 
-from monitrain.cli import terminal, trained
-from monitrain.cli.call import Call
-from monitrain.cli.job import open_job
+from monitrain.cli import terminal, trained_run
+from monitrain.cli.experiment import read_experiment
+from monitrain.cli.invocation import Invocation
 from monitrain.errors import UsageError
+from monitrain.report.text import listed
 
 
-def run(call: Call) -> None:
-    trained.define_checkpoint(call)
-    trained.define_data(call)
-    flags.DEFINE_bool("json", False, "Print JSON.", call.flags)
+def run(invocation: Invocation) -> None:
+    trained_run.define_checkpoint(invocation)
+    trained_run.define_data(invocation)
+    flags.DEFINE_bool("json", False, "Print JSON.", invocation.flags)
     flags.DEFINE_bool(
-        "watch", False, "Evaluate each new checkpoint until training ends.", call.flags
+        "watch", False, "Evaluate each new checkpoint until training ends.", invocation.flags
     )
-    job = open_job(call, trained=True)
+    experiment = read_experiment(invocation, trained=True)
 
     def report(step: int, metrics: Mapping[str, Any]) -> None:
-        if call.flags.json:
+        if invocation.flags.json:
             terminal.say_json({"step": step, "metrics": metrics})
         else:
-            terminal.say(f"step {step:,}  {terminal.listed(metrics)}")
+            terminal.say(f"step {step:,}  {listed(metrics)}")
 
-    limit = call.flags.max_batches
-    if not call.flags.watch:
-        step = trained.chosen_step(call, job)
-        data = trained.chosen_data(call, job)
-        report(step, job.trainer().evaluate(data, checkpoint=step, max_batches=limit))
-    elif call.flags.checkpoint.lower() != "latest":
+    limit = invocation.flags.max_batches
+    if not invocation.flags.watch:
+        step = trained_run.chosen_step(invocation, experiment)
+        data = trained_run.chosen_data(invocation, experiment)
+        report(step, experiment.trainer().evaluate(data, checkpoint=step, max_batches=limit))
+    elif invocation.flags.checkpoint.lower() != "latest":
         raise UsageError("--watch follows the latest checkpoint, so it takes no --checkpoint.")
     else:
-        data, trainer = trained.chosen_data(call, job), job.trainer()
+        data, trainer = trained_run.chosen_data(invocation, experiment), experiment.trainer()
         from monitrain.trainer.following import follow
 
         follow(trainer, data, max_batches=limit, report=report)

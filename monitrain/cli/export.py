@@ -4,17 +4,19 @@ import os
 
 from absl import flags
 
-from monitrain.cli import loading, terminal, trained
-from monitrain.cli.call import Call
-from monitrain.cli.job import open_job
+from monitrain.cli import loading, terminal, trained_run
+from monitrain.cli.experiment import read_experiment
+from monitrain.cli.invocation import Invocation
 
 
-def run(call: Call) -> None:
-    trained.define_checkpoint(call)
+def run(invocation: Invocation) -> None:
+    trained_run.define_checkpoint(invocation)
     text = "The SavedModel's directory; by default export, in the run directory."
-    flags.DEFINE_string("output", None, text, call.flags)
-    job = open_job(call, trained=True, needs_data=False)
-    step = trained.chosen_step(call, job)
-    path = loading.expanded(call.flags.output or os.path.join(str(job.config.run_dir), "export"))
-    job.trainer().export(path, checkpoint=step)
+    flags.DEFINE_string("output", None, text, invocation.flags)
+    experiment = read_experiment(invocation, trained=True, needs_data=False)
+    step = trained_run.chosen_step(invocation, experiment)
+    path = loading.expanded(
+        invocation.flags.output or os.path.join(str(experiment.config.run_dir), "export")
+    )
+    experiment.trainer().export(path, checkpoint=step)
     terminal.say(f"Exported step {step:,} to {path}")

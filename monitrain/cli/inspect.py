@@ -8,34 +8,37 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from monitrain.cli import loading, plot, startup, terminal, trained
-from monitrain.cli.call import Call
+from monitrain.cli import loading, plot, startup, terminal, trained_run
+from monitrain.cli.invocation import Invocation
 from monitrain.errors import CheckpointError, UsageError
+from monitrain.report.text import number, plain
 
 logger = logging.getLogger("monitrain")
 
 _CHUNK = 1 << 20
 
 
-def run(call: Call) -> None:
-    flags.DEFINE_string("run_dir", None, "The same as PATH: a run or a checkpoint.", call.flags)
-    trained.define_checkpoint(call)
-    plot.define(call)
-    flags.DEFINE_bool("json", False, "Print JSON, with the whole metric history.", call.flags)
-    given = call.parse(operand="PATH") or call.flags.run_dir
+def run(invocation: Invocation) -> None:
+    flags.DEFINE_string(
+        "run_dir", None, "The same as PATH: a run or a checkpoint.", invocation.flags
+    )
+    trained_run.define_checkpoint(invocation)
+    plot.define(invocation)
+    flags.DEFINE_bool("json", False, "Print JSON, with the whole metric history.", invocation.flags)
+    given = invocation.parse(operand="PATH") or invocation.flags.run_dir
     if not given:
-        raise UsageError(f"Name a run directory or a checkpoint: {call.command('PATH')}")
-    picture = plot.chosen_file(call)
+        raise UsageError(f"Name a run directory or a checkpoint: {invocation.command('PATH')}")
+    picture = plot.chosen_file(invocation)
     startup.load_tensorflow()
     from monitrain.checkpoints import find_checkpoint
 
-    report = _report(find_checkpoint(loading.expanded(given), call.flags.checkpoint.lower()))
-    if call.flags.json:
+    report = _report(find_checkpoint(loading.expanded(given), invocation.flags.checkpoint.lower()))
+    if invocation.flags.json:
         terminal.say_json(report)
     else:
         _show(report)
     if picture:
-        plot.draw({"": report["history"]}, picture)
+        plot.draw(report["history"], picture)
 
 
 def _report(chosen: Any) -> dict[str, Any]:
@@ -86,7 +89,7 @@ def _variable(name: str, array: np.ndarray) -> dict[str, Any]:
 
 def _show(report: Mapping[str, Any]) -> None:
     variables = report["variables"]
-    terminal.say(f"Checkpoint: {terminal.plain(report['checkpoint'])}\n")
+    terminal.say(f"Checkpoint: {plain(report['checkpoint'])}\n")
     rows = [
         (v["name"], v["dtype"], v["shape"], f"{v['count']:,}", *_range(v), _faults(v))
         for v in variables
@@ -94,7 +97,7 @@ def _show(report: Mapping[str, Any]) -> None:
     numbers = ("Values", "Min", "Max")
     terminal.say_table(["Variable", "Type", "Shape", *numbers, "Not finite"], rows, right=numbers)
     total = sum(variable["count"] for variable in variables)
-    faulty = ", ".join(terminal.plain(v["name"]) for v in variables if _faults(v))
+    faulty = ", ".join(plain(v["name"]) for v in variables if _faults(v))
     verdict = f"NaN or Inf in: {faulty}" if faulty else "No NaN or Inf."
     terminal.say(f"\n{len(variables):,} variables, {total:,} values. {verdict}\n")
     saved = [(c["name"], c["step"], ", ".join(c["pins"])) for c in report["checkpoints"]]
@@ -106,9 +109,7 @@ def _show(report: Mapping[str, Any]) -> None:
 
 
 def _range(variable: Mapping[str, Any]) -> list[str]:
-    return [
-        "" if variable[end] is None else terminal.number(variable[end]) for end in ("min", "max")
-    ]
+    return ["" if variable[end] is None else number(variable[end]) for end in ("min", "max")]
 
 
 def _faults(variable: Mapping[str, Any]) -> str:
@@ -119,4 +120,4 @@ def _curve(points: Sequence[Sequence[Any]]) -> list[str]:
     comparable = [point for point in points if not np.isnan(point[1])] or points
     extremes = [pick(comparable, key=lambda point: point[1]) for pick in (min, max)]
     shown = (points[0], points[-1], *extremes)
-    return [f"{len(points):,}", *(f"{terminal.number(value)} at {step}" for step, value in shown)]
+    return [f"{len(points):,}", *(f"{number(value)} at {step}" for step, value in shown)]

@@ -11,31 +11,35 @@ import numpy as np
 from absl import flags
 
 from monitrain import files
-from monitrain.cli import loading, terminal, trained
-from monitrain.cli.call import Call
-from monitrain.cli.job import open_job
+from monitrain.cli import loading, terminal, trained_run
+from monitrain.cli.experiment import read_experiment
+from monitrain.cli.invocation import Invocation
 from monitrain.errors import UsageError
 from monitrain.sweeps.reports import never_a_formula
 
 _MAX_COLUMNS = 16_384  # All that a spreadsheet holds.
 
 
-def run(call: Call) -> None:
-    trained.define_checkpoint(call)
-    trained.define_data(call)
+def run(invocation: Invocation) -> None:
+    trained_run.define_checkpoint(invocation)
+    trained_run.define_data(invocation)
     text = "An .npz or .csv file; by default predictions.npz, in the run directory."
-    flags.DEFINE_string("output", None, text, call.flags)
-    job = open_job(call, trained=True)
-    default = os.path.join(str(job.config.run_dir), "predictions.npz")
-    path = loading.expanded(call.flags.output or default)
+    flags.DEFINE_string("output", None, text, invocation.flags)
+    experiment = read_experiment(invocation, trained=True)
+    default = os.path.join(str(experiment.config.run_dir), "predictions.npz")
+    path = loading.expanded(invocation.flags.output or default)
     encode = {".npz": _npz, ".csv": _csv}.get(os.path.splitext(path)[1].lower())
     if not encode:
         raise UsageError(f"--output={path!r} is not valid: it must end in .npz or .csv.")
-    if job.memory.data and os.path.realpath(path) == os.path.realpath(job.memory.data):
+    if experiment.saved_flags.data and os.path.realpath(path) == os.path.realpath(
+        experiment.saved_flags.data
+    ):
         raise UsageError(f"--output={path!r} would overwrite the data. Choose another file.")
-    step = trained.chosen_step(call, job)
-    data = trained.chosen_data(call, job)
-    outputs = job.trainer().predict(data, checkpoint=step, max_batches=call.flags.max_batches)
+    step = trained_run.chosen_step(invocation, experiment)
+    data = trained_run.chosen_data(invocation, experiment)
+    outputs = experiment.trainer().predict(
+        data, checkpoint=step, max_batches=invocation.flags.max_batches
+    )
     target = files.absolute(path)
     with files.explained(f"write {path}"):
         files.make_directory(os.path.dirname(target))

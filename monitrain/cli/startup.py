@@ -1,35 +1,29 @@
 """Loading TensorFlow with fast kernels, and without the lines it prints on every start."""
 
 import contextlib
+import faulthandler
 import functools
 import logging
 import os
+import re
 import signal
-import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
+from typing import TextIO
 
 from monitrain.compiler.kernels import use_fast_kernels
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
-_NOISE = (
-    r"WARNING: All log messages before absl::InitializeLog"
-    r"|oneDNN custom operations are on"
-    r"|Unable to register cu\w+ factory"
-    r"|failed call to cuInit.*(\(303\)|CUDA_ERROR_NO_DEVICE)"  # No driver, or no GPU.
+_NOISE = re.compile(
+    rb"^.*(?:WARNING: All log messages before absl::InitializeLog"
+    rb"|oneDNN custom operations are on"
+    rb"|Unable to register cu\w+ factory"
+    rb"|failed call to cuInit.*(?:\(303\)|CUDA_ERROR_NO_DEVICE)).*\n"  # No driver, or no GPU.
+    rb"(?:=== Source Location Trace.*\n|external/\S+:\d+\n|\n)*",
+    re.MULTILINE,
 )
-_NOISE_TAIL = r"=== Source Location Trace|external/\S+:\d+$|$"
-_FILTER = """
-import re, sys
-noise, tail = (re.compile(pattern.encode()) for pattern in sys.argv[1:])
-dropped = False
-for line in sys.stdin.buffer:
-    dropped = noise.search(line) or (dropped and tail.match(line))
-    if not dropped:
-        sys.stderr.buffer.write(line)
-        sys.stderr.flush()
-"""
 
 
 def configure() -> None:
@@ -38,7 +32,7 @@ def configure() -> None:
         use_fast_kernels()
         os.environ.setdefault(_LOG_LEVEL, "2")
     if not _verbose():
-        logging.getLogger("tensorflow").addFilter(_is_news)
+        logging.getLogger("tensorflow").addFilter(_is_no_deprecation)
 
 
 @functools.cache
@@ -54,27 +48,36 @@ def load_tensorflow() -> None:
 def quietly() -> Iterator[None]:
     """Drop the known start-up lines, which no setting turns off, from standard error.
 
-    Another process filters them, so that the last words of a crash still get through.
+    Native code's output waits in a file until the block ends. Python's own is shown at once, and
+    so is the place of a crash.
     """
     if _verbose():
         yield
         return
-    command = [sys.executable, "-I", "-S", "-c", _FILTER, _NOISE, _NOISE_TAIL]
-    sieve = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-    assert sieve.stdin
-    original = os.dup(2)
-    try:
-        with sieve.stdin:
-            os.dup2(sieve.stdin.fileno(), 2)
-        with _dying_on_interrupt():
-            yield
-    finally:
-        sys.stderr.flush()
-        os.dup2(original, 2)
-        os.close(original)
-        # A process that the user's file started may keep the pipe open.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            sieve.wait(1)
+    with tempfile.TemporaryFile() as held:
+        real, before = _real_stderr(), os.dup(2)
+        try:
+            with contextlib.ExitStack() as stack:
+                if sys.stderr is sys.__stderr__:
+                    stack.enter_context(contextlib.redirect_stderr(real))
+                if not faulthandler.is_enabled():
+                    faulthandler.enable(real)
+                    stack.callback(faulthandler.disable)
+                stack.enter_context(_dying_on_interrupt())
+                os.dup2(held.fileno(), 2)
+                yield
+        finally:
+            os.dup2(before, 2)
+            os.close(before)
+            held.seek(0)
+            with open(2, "wb", closefd=False) as stderr:
+                stderr.write(_NOISE.sub(b"", held.read()))
+
+
+@functools.cache
+def _real_stderr() -> TextIO:
+    """It stays open, because log handlers that are made in `quietly` keep writing to it."""
+    return open(os.dup(2), "w", buffering=1, errors="backslashreplace")
 
 
 @contextlib.contextmanager
@@ -94,6 +97,6 @@ def _verbose() -> bool:
     return os.environ.get(_LOG_LEVEL) in ("0", "1")
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_no_deprecation(record: logging.LogRecord) -> bool:
     """Whoever runs graph code knows that it is deprecated."""
     return " is deprecated" not in record.getMessage()

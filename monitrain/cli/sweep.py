@@ -11,10 +11,10 @@ from typing import Any
 from absl import flags
 
 from monitrain.cli import startup, terminal
-from monitrain.cli.call import Call
-from monitrain.cli.job import Job, open_job
+from monitrain.cli.best import metric_and_mode
+from monitrain.cli.experiment import Experiment, read_experiment
+from monitrain.cli.invocation import Invocation
 from monitrain.cli.train import fresh_directory
-from monitrain.cli.watching import metric_and_mode
 from monitrain.config import Config
 from monitrain.errors import UsageError, unknown_name
 from monitrain.flags.config import FIELDS
@@ -28,53 +28,60 @@ _VALUE = re.compile(r"(?:\[(?:[^][]|\[[^][]*\])*\]|\([^()]*\)|[^,])+")
 _COMMANDS_OWN = ("grid", "jobs", "metric", "model", "data", "keep_best", "patience")
 
 
-def run(call: Call) -> int:
+def run(invocation: Invocation) -> int:
     text = "Values to try for a parameter or an option, as in hidden=64,128. Repeatable."
-    call.flags["grid"] = flags.MultiFlag(_Axis(call), flags.ArgumentSerializer(), "grid", [], text)
-    flags.DEFINE_integer("jobs", 1, "Trials at a time.", lower_bound=1, flag_values=call.flags)
+    invocation.flags["grid"] = flags.MultiFlag(
+        _Axis(invocation), flags.ArgumentSerializer(), "grid", [], text
+    )
+    flags.DEFINE_integer(
+        "jobs", 1, "Trials at a time.", lower_bound=1, flag_values=invocation.flags
+    )
     text = "Rank by this, not the loss. Add :min or :max to an unusual name."
-    flags.DEFINE_string("metric", None, text, call.flags)
-    job = open_job(call)
-    grid, (metric, mode) = _grid(call, job), metric_and_mode("metric", call.flags.metric or "")
+    flags.DEFINE_string("metric", None, text, invocation.flags)
+    experiment = read_experiment(invocation)
+    grid, (metric, mode) = (
+        _grid(invocation, experiment),
+        metric_and_mode("metric", invocation.flags.metric or ""),
+    )
     with contextlib.ExitStack() as stack:
-        resume = call.command()
-        if not job.config.run_dir:
-            run_dir = stack.enter_context(fresh_directory(job, "-sweep"))
-            job.config = dataclasses.replace(job.config, run_dir=run_dir)
-            resume = call.command(f"--run_dir={run_dir}")
-        job.config = _shared_config(call, job, grid)
-        train, test = job.data()
-        hooks = list(job.hooks)
-        if job.watch.keep_best or job.watch.patience:
+        resume = invocation.command()
+        if not experiment.config.run_dir:
+            run_dir = stack.enter_context(fresh_directory(experiment, "-sweep"))
+            experiment.config = dataclasses.replace(experiment.config, run_dir=run_dir)
+            resume = invocation.command(f"--run_dir={run_dir}")
+        experiment.config = _shared_config(invocation, experiment, grid)
+        train, test = experiment.data()
+        hooks = list(experiment.hooks)
+        if experiment.best.keep_best or experiment.best.patience:
             startup.load_tensorflow()
-            hooks += job.watch.hooks()
+            hooks += experiment.best.hooks()
         try:
             trials = sweep(
-                job.build,
-                job.watch.scheduled(job.config, train),
+                experiment.build,
+                experiment.best.with_evaluations(experiment.config, train),
                 grid,
                 data=train,
                 eval_data=test,
-                params=job.arguments(job.build),
+                params=experiment.arguments(experiment.build),
                 hooks=hooks,
                 metric=metric or None,
                 mode=mode,
-                jobs=call.flags.jobs,
+                jobs=invocation.flags.jobs,
             )
         except KeyboardInterrupt:
             terminal.say(f"To resume: {resume}")
             raise
     for trial in trials:
-        _remember(job, trial)
-    _conclude(trials, job.config, resume)
+        _remember(experiment, trial)
+    _conclude(trials, experiment.config, resume)
     return 1 if trials.failed else 0
 
 
 class _Axis(flags.ArgumentParser):
     """Reads `name=a,b`, each value as the flag of that name would. Lists go in brackets."""
 
-    def __init__(self, call: Call) -> None:
-        self._flags = call.flags
+    def __init__(self, invocation: Invocation) -> None:
+        self._flags = invocation.flags
 
     def flag_type(self) -> str:
         return "NAME=A,B,..."
@@ -94,11 +101,11 @@ class _Axis(flags.ArgumentParser):
         return name, values
 
 
-def _grid(call: Call, job: Job) -> dict[str, list[Any]]:
+def _grid(invocation: Invocation, experiment: Experiment) -> dict[str, list[Any]]:
     grid: dict[str, list[Any]] = {}
-    for flag, values in call.flags.grid:
-        name = flag if flag in job.parameters else flag.removeprefix("model_")
-        if name in parameters_of(job.load_data):
+    for flag, values in invocation.flags.grid:
+        name = flag if flag in experiment.parameters else flag.removeprefix("model_")
+        if name in parameters_of(experiment.load_data):
             raise UsageError(f"--grid cannot vary {name}: the data is loaded once, for all trials.")
         grid.setdefault(name, []).extend(values)
     if not grid:
@@ -106,23 +113,31 @@ def _grid(call: Call, job: Job) -> dict[str, list[Any]]:
     return grid
 
 
-def _shared_config(call: Call, job: Job, grid: dict[str, list[Any]]) -> Config:
+def _shared_config(
+    invocation: Invocation, experiment: Experiment, grid: dict[str, list[Any]]
+) -> Config:
     changes: dict[str, Any] = {}
     if grid.keys() & LIMITS:  # A default length must not cut short the ones asked for.
-        changes = {name: None for name in LIMITS if name not in call.given}
-    if "seed" in job.shared and "seed" not in call.given and call.flags["seed"].default is None:
-        with directory.opened(job.config.run_dir) as home:  # Not a new one on each start.
+        changes = {name: None for name in LIMITS if name not in invocation.given}
+    if (
+        "seed" in experiment.shared
+        and "seed" not in invocation.given
+        and invocation.flags["seed"].default is None
+    ):
+        with directory.opened(experiment.config.run_dir) as home:  # Not a new one on each start.
             changes["seed"] = home.seed()
-    return dataclasses.replace(job.config, **changes)
+    return dataclasses.replace(experiment.config, **changes)
 
 
-def _remember(job: Job, trial: Trial) -> None:
+def _remember(experiment: Experiment, trial: Trial) -> None:
     """Leave the trial's flags in its directory, as `train` does."""
-    options, params = dict(job.memory.options), dict(job.memory.params)
+    options, params = dict(experiment.saved_flags.options), dict(experiment.saved_flags.params)
     options["seed"] = [str(directory.read(Path(str(trial.run_dir), RUN)).get("seed"))]
     for name, value in trial.params.items():
         (options if name in FIELDS else params)[name] = [as_text(value)]
-    dataclasses.replace(job.memory, options=options, params=params).write(str(trial.run_dir))
+    dataclasses.replace(experiment.saved_flags, options=options, params=params).write(
+        str(trial.run_dir)
+    )
 
 
 def _conclude(trials: Sweep, config: Config, resume: str) -> None:

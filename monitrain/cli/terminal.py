@@ -1,21 +1,14 @@
 """Terminal output in which names, paths and messages stay plain text."""
 
 import contextlib
-import json
 import logging
-import math
 import select
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, TextIO
-from unicodedata import category
 
-
-def plain(text: object) -> str:
-    """`text` on one line, with control characters spelt out."""
-    return "".join(
-        c if c.isprintable() or category(c) == "Zs" else repr(c)[1:-1] for c in str(text)
-    )
+from monitrain.records import to_json
+from monitrain.report.text import plain
 
 
 def say(text: object, stream: TextIO | None = None) -> None:
@@ -28,8 +21,7 @@ def say(text: object, stream: TextIO | None = None) -> None:
 
 def say_json(value: Any) -> None:
     """Print strict JSON, in which NaN and infinity are null."""
-    text = json.dumps(value, default=lambda array: array.tolist())
-    say(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
+    say(to_json(value))
 
 
 def say_table(
@@ -45,18 +37,6 @@ def say_table(
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         parts = zip(headings, row, gaps, strict=True)
         say("  ".join(gap + c if name in right else c + gap for name, c, gap in parts).rstrip())
-
-
-def number(value: Any) -> str:
-    """A metric for reading: four significant digits, or all of a whole number's."""
-    if getattr(value, "ndim", 0):
-        return " ".join(str(value.tolist()).split())
-    whole = math.isfinite(value) and 1e4 <= abs(value) < 1e15
-    return f"{value:,.0f}" if whole else f"{value:.4g}"
-
-
-def listed(metrics: Mapping[str, Any]) -> str:
-    return "  ".join(f"{plain(name)} {number(value)}" for name, value in metrics.items())
 
 
 def reader_left() -> bool:

@@ -9,53 +9,52 @@ from collections.abc import Iterator
 from typing import Any
 
 from monitrain.cli import startup, terminal
-from monitrain.cli.call import Call
-from monitrain.cli.job import Job, open_job
+from monitrain.cli.experiment import Experiment, read_experiment
+from monitrain.cli.invocation import Invocation
 from monitrain.cluster import read_layout
 from monitrain.errors import UsageError
+from monitrain.report.text import listed
 
 _RUNS = "runs"
 
 
-def run(call: Call) -> None:
-    job, layout = open_job(call), read_layout()
-    if layout and not job.config.run_dir:
+def run(invocation: Invocation) -> None:
+    experiment, layout = read_experiment(invocation), read_layout()
+    if layout and not experiment.config.run_dir:
         raise UsageError("A cluster needs --run_dir: give every task the same shared directory.")
     is_chief = layout is None or layout.is_chief
-    train, test = (None, None) if layout and layout.me in layout.servers else job.data()
+    train, test = (None, None) if layout and layout.me in layout.servers else experiment.data()
     startup.load_tensorflow()
-    watchers = job.watch.hooks()
+    best_hooks = experiment.best.hooks()
     with contextlib.ExitStack() as stack:
-        resume = call.command()
-        if not job.config.run_dir:
-            run_dir = stack.enter_context(fresh_directory(job))
-            job.config = dataclasses.replace(job.config, run_dir=run_dir)
-            resume = call.command(f"--run_dir={run_dir}")
-        job.config = job.watch.scheduled(job.config, train)
-        where = f"Run directory: {job.config.run_dir}\nTo resume: {resume}"
-        announcers = [_announcer(job, where)] if is_chief else []
-        result = job.trainer([*watchers, *announcers]).train(train, test)
+        resume = invocation.command()
+        if not experiment.config.run_dir:
+            run_dir = stack.enter_context(fresh_directory(experiment))
+            experiment.config = dataclasses.replace(experiment.config, run_dir=run_dir)
+            resume = invocation.command(f"--run_dir={run_dir}")
+        experiment.config = experiment.best.with_evaluations(experiment.config, train)
+        where = f"Run directory: {experiment.config.run_dir}\nTo resume: {resume}"
+        command_hooks = [_command_hook(experiment, where)] if is_chief else []
+        result = experiment.trainer([*best_hooks, *command_hooks]).train(train, test)
     terminal.say(f"Stopped at step {result.step:,} ({result.stop_reason}).")
     if not is_chief:
         return
     if result.metrics:
         which = "Last batch" if test is None else "Test"
-        terminal.say(f"{which}: {terminal.listed(result.metrics)}")
-    if job.watch.keep_best and (best := watchers[0]).best is not None:
-        terminal.say(
-            f"Best: {terminal.listed({best.metric: best.best})} at step {best.best_step:,}"
-        )
+        terminal.say(f"{which}: {listed(result.metrics)}")
+    if experiment.best.keep_best and (best := best_hooks[0]).best is not None:
+        terminal.say(f"Best: {listed({best.metric: best.best})} at step {best.best_step:,}")
     terminal.say(where)
     if result.stop_reason in ("epochs", "last_step"):
         terminal.say(f"To train for longer, add a higher --{result.stop_reason}.")
-    elif result.stop_reason == "early_stopping" and job.watch.patience:
+    elif result.stop_reason == "early_stopping" and experiment.best.patience:
         terminal.say("To train for longer, add a higher --patience.")
 
 
 @contextlib.contextmanager
-def fresh_directory(job: Job, suffix: str = "") -> Iterator[str]:
+def fresh_directory(experiment: Experiment, suffix: str = "") -> Iterator[str]:
     """Claim a new directory under runs/, named after the model. It goes again if left empty."""
-    name = re.sub(r"\W", "", getattr(job.build, "__name__", "")) or "run"
+    name = re.sub(r"\W", "", getattr(experiment.build, "__name__", "")) or "run"
     try:
         os.makedirs(_RUNS, exist_ok=True)
         for number in itertools.count(1):
@@ -73,30 +72,30 @@ def fresh_directory(job: Job, suffix: str = "") -> Iterator[str]:
             os.rmdir(path)
 
 
-def _announcer(job: Job, where: str) -> Any:
+def _command_hook(experiment: Experiment, where: str) -> Any:
     from monitrain.hooks import Hook
 
-    run_dir = str(job.config.run_dir)
+    run_dir = str(experiment.config.run_dir)
 
     class CommandHook(Hook):
-        """Records the flags and says how to resume, once the directory is ours."""
+        """Records the flags and says how to resume, once this process holds the directory."""
 
         first_step: int | None = None
 
         def after_create_session(self, session: Any, coord: Any) -> None:
             if self.first_step is None:
                 self.first_step = self.run.step
-                job.memory.write(run_dir)
-                self.run.resources.callback(self._forget_if_unused)
+                experiment.saved_flags.write(run_dir)
+                self.run.resources.callback(self._restore_earlier_flags)
                 terminal.say(where)
 
         def on_exception(self, error: BaseException) -> None:
             if self.first_step is not None and isinstance(error, KeyboardInterrupt | SystemExit):
                 self.run.defer(lambda: terminal.say(where))  # Once the progress bar has gone.
 
-        def _forget_if_unused(self) -> None:
-            """Flags that trained no step, perhaps as they were refused, are not the run's."""
+        def _restore_earlier_flags(self) -> None:
+            """Put the earlier flags back if these trained no step: they may have been refused."""
             if self.first_step and self.run.step == self.first_step:
-                job.earlier.write(run_dir)
+                experiment.earlier_flags.write(run_dir)
 
     return CommandHook()

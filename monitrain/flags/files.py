@@ -1,10 +1,19 @@
-"""`--flagfile`, for files as people write them. absl's reader takes only `--flag=value` lines."""
+"""`--flagfile`, for files as absl writes them and as people do.
 
+To absl, all that follows `--name=` is the value. People add comments and quotes, and put several
+flags on a line. Where the two readings differ, the flag's type and the rest of the file decide.
+"""
+
+import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from absl import flags
+
 from monitrain.errors import UsageError
+
+logger = logging.getLogger("monitrain")
 
 _MAX_CHARACTERS = 1 << 20
 _MAX_FILES = 200
@@ -12,6 +21,23 @@ _FLAGFILE = re.compile(r"--?flagfile(?:=(.*))?", re.S)
 _NAME = re.compile(r"(-{0,2})([^\W\d][\w.-]*)(\s*[=:]\s*|\s+|$)")
 _QUOTED = re.compile(r"""(["'])(.*?)\1(?=\s|$)""")
 _NEXT = re.compile(r"(?:^|(?<=\s))(?:#|--[^\W\d]|\\$)")  # A comment, a flag or a shell's "\".
+_ABSL_LINE = re.compile(r"--([^\W\d][\w.-]*)(=.*)?")
+_NUMBER_OR_TRUTH = re.compile(r"[-+.,\d]+(e[-+]?\d+)?|true|false", re.I)
+_TEXT_TYPES = ("string", "TEXT", "PATH", "PATTERN", "VALUE")
+
+
+class _TwoReadings(str):
+    """A line as absl reads it, which a person may have meant otherwise.
+
+    Attributes:
+        by_hand: The flags that a person would mean.
+        place: The file and the line, for messages.
+        beside_comments: Whether the file has comment lines, which absl reads but never writes.
+    """
+
+    by_hand: list[str]
+    place: str
+    beside_comments: bool
 
 
 def expand(arguments: Iterable[str]) -> list[str]:
@@ -19,11 +45,39 @@ def expand(arguments: Iterable[str]) -> list[str]:
     return list(_expand(arguments, (), []))
 
 
+def resolve(
+    arguments: Sequence[str], known: Mapping[str, flags.Flag], *, quiet: bool = False
+) -> list[str]:
+    """Choose the reading of each line from `expand` that has two, now that flags are known."""
+    lines = [argument for argument in arguments if isinstance(argument, _TwoReadings)]
+    if not all(_takes_text(line, known) for line in lines):  # So absl could not read these lines.
+        return [flag for argument in arguments for flag in getattr(argument, "by_hand", [argument])]
+    for line in () if quiet else lines:
+        problem = (
+            f"{line.place} has quotes, a # or a second flag, which absl takes as part of the value."
+        )
+        fix = f'{line[2:].partition("=")[0]} = "the value"'
+        if line.beside_comments:
+            raise UsageError(f"{problem} To leave no doubt, write: {fix}")
+        logger.warning("%s So does monitrain. If that is not meant, write: %s", problem, fix)
+    return list(map(str, arguments))
+
+
+def _takes_text(line: _TwoReadings, known: Mapping[str, flags.Flag]) -> bool:
+    name, _, value = line.by_hand[0][2:].partition("=")
+    if name not in known:  # It may be defined later.
+        return not _NUMBER_OR_TRUTH.fullmatch(value)
+    return any(kind in known[name].parser.flag_type() for kind in _TEXT_TYPES)
+
+
 def _expand(arguments: Iterable[str], parents: tuple[Path, ...], read: list[Path]) -> Iterator[str]:
     rest = iter(arguments)
     for argument in rest:
         if not (match := _FLAGFILE.fullmatch(argument)):
             yield argument
+            continue
+        if isinstance(argument, _TwoReadings) and not Path(match[1]).expanduser().exists():
+            yield from _expand(argument.by_hand, parents, read)
             continue
         if not (name := match[1] or next(rest, "")):
             raise UsageError("--flagfile needs the name of a file.")
@@ -50,11 +104,27 @@ def _flags_in(path: Path) -> Iterator[str]:
         raise UsageError(f"{refusal}: it is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > _MAX_CHARACTERS:
         raise UsageError(f"{refusal}: it is longer than {_MAX_CHARACTERS:,} characters.")
-    for number, line in enumerate(text.split("\n"), 1):
+    lines = [line.strip() for line in text.split("\n")]
+    comments = [line.startswith(("#", "//")) for line in lines]
+    absl_reads_it = all(
+        is_comment or not line or _ABSL_LINE.fullmatch(line)
+        for line, is_comment in zip(lines, comments, strict=True)
+    )
+    for number, line in enumerate(lines, 1):
+        is_absl_flag = absl_reads_it and line.startswith("--")
         try:
-            yield from _flags_on(line.strip())
+            by_hand = list(_flags_on(line))
         except ValueError as error:
-            raise UsageError(f"{refusal}: line {number}, {line[:80]!r}, {error}.") from None
+            if not is_absl_flag:
+                raise UsageError(f"{refusal}: line {number}, {line[:80]!r}, {error}.") from None
+            by_hand = [line]
+        if not is_absl_flag or by_hand == [line]:
+            yield from by_hand
+            continue
+        both = _TwoReadings(line)
+        both.by_hand, both.beside_comments = by_hand, any(comments)
+        both.place = f"Line {number} of the flag file {str(path)!r}, {line[:80]!r},"
+        yield both
 
 
 def _flags_on(line: str) -> Iterator[str]:

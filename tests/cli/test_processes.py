@@ -35,7 +35,7 @@ assert "tensorflow" not in sys.modules
 """
     done = python("-c", script)
     assert done.returncode == 0, done.stderr
-    assert "--learning_rate=NUMBER" in done.stdout
+    assert "--learning_rate:" in done.stdout
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -64,16 +64,47 @@ def test_a_signal_ends_the_process_with_no_noise(number):
     assert "To resume: " in out
 
 
-def test_a_crash_while_loading_stays_visible_and_kernels_are_chosen_first():
-    pathlib.Path("crash.py").write_text(
+def test_loading_hides_only_the_known_noise_and_kernels_are_chosen_first():
+    pathlib.Path("noisy.py").write_text(
         "import os, sys\n"
         "assert 'tensorflow' not in sys.modules\n"
         "os.write(2, b'oneDNN custom operations are on\\n')\n"
-        "os.write(2, b'last words ' + os.environb.get(b'TF_ENABLE_ONEDNN_OPTS', b'-'))\n"
-        "os.kill(os.getpid(), 9)\n"
+        "os.write(2, b'native ' + os.environb.get(b'TF_ENABLE_ONEDNN_OPTS', b'-'))\n"
+        "print('python', file=sys.stderr)\n"
+        "def build(): ...\n"
     )
+    done = python("-m", "monitrain", "train", "--model=noisy.py:build", "--help")
+    assert done.stderr == "python\nnative " + ("1" if os.uname().machine == "x86_64" else "-")
+
+
+def test_a_crash_while_loading_shows_where_it_happened():
+    pathlib.Path("crash.py").write_text("import os\nos.abort()")
     done = python("-m", "monitrain", "train", "--model=crash.py:build")
-    assert done.stderr == "last words " + ("1" if os.uname().machine == "x86_64" else "-")
+    assert "Fatal Python error: Aborted" in done.stderr
+    assert 'crash.py", line 2' in done.stderr
+
+
+def test_tf1_files_train_and_the_run_remembers_it():
+    pathlib.Path("old.py").write_text(
+        "import tensorflow as tf, monitrain as mt\n"
+        "def build():\n"
+        "    loss = tf.square(tf.get_variable('w', initializer=1.0))\n"
+        "    step = tf.train.GradientDescentOptimizer(0.25).minimize(loss)\n"
+        "    return mt.Model(inputs={}, train_op=step, loss=loss)\n"
+    )
+    command = [
+        "-m",
+        "monitrain",
+        "train",
+        "--model=old.py:build",
+        "--data=none",
+        "--run_dir=a",
+        "--noprogress",
+    ]
+    assert python(*command, "--tf1", "--last_step=1").stderr == ""
+    done = python(*command, "--last_step=3")
+    assert "--tf1" in done.stderr
+    assert "loss 0.0625" in done.stdout
 
 
 def test_the_flags_show_in_a_scripts_own_help():

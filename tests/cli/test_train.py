@@ -156,9 +156,20 @@ def test_main_gives_a_script_every_command(cli, capfd):
     assert steps[4:] == [5, 6]
     assert main("evaluate").startswith("step 6  loss ")
     assert last_build()["sign"] == -1
-    assert re.search(r"(?s)evaluate.*--rate=NUMBER.*--epochs.*default: 2", main("--help"))
+    assert re.search(r"(?s)evaluate.*--rate:.*NUMBER.*--epochs:.*default: .2.", main("--help"))
 
 
 def test_check_names_the_path_and_writes_nothing(cli):
     assert re.search(r"No problems found.\nPath: \w+", cli("check").out)
     assert not pathlib.Path("runs").exists()
+
+
+def test_a_file_of_all_absls_flags_is_read_as_absl_reads_it(cli):
+    with open("line.py", "a") as file:
+        file.write("from absl import flags\nNOTE = flags.DEFINE_string('note', '', 'Why.')\n")
+    cli(f"check {LINE} --note='\"a\" fix --rate=2 for #12'")
+    flags.FLAGS.append_flags_into_file("saved.flags")
+    flags.FLAGS["note"].unparse()
+    cli(f"check {LINE} --flagfile=saved.flags")
+    assert sys.modules["line"].NOTE.value == '"a" fix --rate=2 for #12'
+    assert last_build()["rate"] == 0.1

@@ -1,9 +1,26 @@
 import pytest
+from absl import flags
+from hypothesis import given
+from hypothesis import strategies as st
 
 import monitrain as mt
 from monitrain.flags.files import expand
+from monitrain.flags.parsing import split
 
 CLEAN = ["--hidden=32", "--run_dir=C:\\my runs\\a#1", "--noshuffle"]
+
+
+def defined():
+    values = flags.FlagValues()
+    flags.DEFINE_integer("hidden", 1, "", flag_values=values)
+    flags.DEFINE_string("run_dir", "", "", values)
+    flags.DEFINE_bool("shuffle", True, "", values)
+    return values
+
+
+def read(*arguments):
+    values = defined()
+    return split(expand(arguments), {name: values[name] for name in values})
 
 
 @pytest.mark.parametrize(
@@ -12,6 +29,8 @@ CLEAN = ["--hidden=32", "--run_dir=C:\\my runs\\a#1", "--noshuffle"]
         "--hidden=32\n--run_dir=C:\\my runs\\a#1\n--noshuffle",
         "\ufeff--hidden=32\r\n--run_dir=C:\\my runs\\a#1\r\n--noshuffle\r\n",
         "# it's mine\r\r  --hidden=32  \r// note\r--run_dir=C:\\my runs\\a#1\t\r--noshuffle # why",
+        "--hidden=32  # wide\n--run_dir=C:\\my runs\\a#1\n--noshuffle",
+        "--hidden=32 # wide\n--run_dir='C:\\my runs\\a#1' # here\n--noshuffle",
         "--hidden 32  # wide\n--run_dir 'C:\\my runs\\a#1'\n-noshuffle",
         'hidden = 32\nrun_dir: "C:\\my runs\\a#1"  # quoted\nnoshuffle',
         '--hidden 32 --run_dir="C:\\my runs\\a#1" \\\n  --noshuffle \\',
@@ -19,7 +38,30 @@ CLEAN = ["--hidden=32", "--run_dir=C:\\my runs\\a#1", "--noshuffle"]
 )
 def test_a_file_as_people_save_it_gives_the_clean_flags(tmp_path, text):
     (tmp_path / "f").write_bytes(text.encode())
-    assert expand(["a", "--flagfile", str(tmp_path / "f"), "b"]) == ["a", *CLEAN, "b"]
+    assert read("a", "--flagfile", str(tmp_path / "f"), "b") == read("a", *CLEAN, "b")
+
+
+@given(st.lists(st.sampled_from(["#", " ", "'", '"', "--x", "\\", "=", "é", "1"])).map("".join))
+def test_a_file_that_absl_wrote_means_what_it_means_to_absl(tmp_path_factory, text):
+    path = str(tmp_path_factory.mktemp("flags") / "f")
+    written, by_absl = defined(), defined()
+    written["run_dir"].value = text
+    written.append_flags_into_file(path)
+    by_absl(["", f"--flagfile={path}"])
+    assert read(f"--flagfile={path}")[0]["run_dir"] == [by_absl.run_dir]
+
+
+def test_text_with_two_readings_is_refused_in_a_file_that_a_person_wrote(tmp_path):
+    (tmp_path / "f").write_text("# mine\n--hidden=3\n--run_dir=try #2")
+    with pytest.raises(mt.UsageError, match=r'Line 3.*run_dir = "the value"'):
+        read(f"--flagfile={tmp_path / 'f'}")
+
+
+def test_flags_may_be_spelt_as_other_programs_spell_them():
+    clean = read("--run_dir=a", "--noshuffle")
+    assert (
+        read("--Run-Dir", "a", "--no-shuffle") == read("-run_dir=a", "--shuffle", "false") == clean
+    )
 
 
 def test_files_nest_beside_each_other_and_may_repeat(tmp_path):
@@ -34,7 +76,7 @@ def test_files_nest_beside_each_other_and_may_repeat(tmp_path):
         (b"--flagfile=f", "includes itself"),
         (b"--flagfile=absent", "absent.*No such file"),
         (b"--a=1\n[train]", "line 2.*--name=value"),
-        (b"--a='1", "line 1.*quotes"),
+        (b"--a '1", "line 1.*quotes"),
         ("--a=1".encode("utf-16"), "Save it as UTF-8"),
         (b"#" * 2_000_000, "longer than"),
         (b"--flagfile=empty\n" * 300, "more than 200"),

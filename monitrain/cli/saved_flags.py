@@ -1,23 +1,24 @@
 """`command.json`: the flags that a run was trained with, so that they need no typing again."""
 
+import contextlib
 import dataclasses
 import os
 from typing import Any
 
 from monitrain import files, records
 from monitrain.cli import startup
-from monitrain.cli.call import Texts
 from monitrain.errors import CheckpointError
 from monitrain.flags.config import FIELDS, flattened
+from monitrain.flags.parsing import FlagTexts
 from monitrain.flags.values import as_text
 
 _FILE = "command.json"
-FLEETING = ("run_dir", "progress", "debug_numerics")
+NOT_SAVED = ("run_dir", "progress", "debug_numerics")
 """Options that belong to one start, not to the run."""
 
 
 @dataclasses.dataclass
-class Memory:
+class SavedFlags:
     """Anyone may have written what is read back, so it is only ever treated as flags' text.
 
     Attributes:
@@ -30,15 +31,17 @@ class Memory:
 
     model: str | None = None
     data: str | None = None
-    options: Texts = dataclasses.field(default_factory=dict)
-    params: Texts = dataclasses.field(default_factory=dict)
-    own: Texts = dataclasses.field(default_factory=dict)
+    options: FlagTexts = dataclasses.field(default_factory=dict)
+    params: FlagTexts = dataclasses.field(default_factory=dict)
+    own: FlagTexts = dataclasses.field(default_factory=dict)
 
     def write(self, run_dir: str | os.PathLike[str]) -> None:
-        records.write_versioned(os.path.join(run_dir, _FILE), dataclasses.asdict(self))
+        path = os.path.join(run_dir, _FILE)
+        records.require_own(path, "format_version")
+        records.write_versioned(path, dataclasses.asdict(self))
 
 
-def recall(run_dir: str) -> Memory | None:
+def read_saved_flags(run_dir: str) -> SavedFlags | None:
     """What is known of the run in `run_dir`, or None if there is no run."""
     if files.is_url(run_dir):
         startup.load_tensorflow()
@@ -55,7 +58,15 @@ def recall(run_dir: str) -> Memory | None:
             f"The record of flags in {run_dir} is damaged: {error!r}. Delete {path} and give the "
             "flags again."
         ) from None
-    return Memory() if _has_checkpoints(run_dir) else None
+    return SavedFlags() if _has_checkpoints(run_dir) else None
+
+
+def used_tf1(run_dir: str) -> bool:
+    """Whether the run was trained with `--tf1`, found without loading TensorFlow."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, CheckpointError):
+        content = {} if files.is_url(run_dir) else records.read_versioned(f"{run_dir}/{_FILE}")
+        return (content or {})["options"]["tf1"] == ["true"]
+    return False  # A damaged record is reported by `read_saved_flags`.
 
 
 def _has_checkpoints(run_dir: str) -> bool:
@@ -70,16 +81,18 @@ def _has_checkpoints(run_dir: str) -> bool:
     return bool(list_checkpoints(run_dir))
 
 
-def _checked(content: dict[str, Any]) -> Memory:
-    memory = Memory(**{field.name: content[field.name] for field in dataclasses.fields(Memory)})
-    lists = [*memory.options.values(), *memory.params.values(), *memory.own.values()]
-    lists.append([memory.model or "", memory.data or ""])
+def _checked(content: dict[str, Any]) -> SavedFlags:
+    saved = SavedFlags(
+        **{field.name: content[field.name] for field in dataclasses.fields(SavedFlags)}
+    )
+    lists = [*saved.options.values(), *saved.params.values(), *saved.own.values()]
+    lists.append([saved.model or "", saved.data or ""])
     if not all(isinstance(texts, list) and {*map(type, texts)} <= {str} for texts in lists):
         raise ValueError("a flag's value is not text")
-    return memory
+    return saved
 
 
-def _from_record(record: dict[str, Any]) -> Memory:
+def _from_record(record: dict[str, Any]) -> SavedFlags:
     options = {
         name: list(map(as_text, value)) if isinstance(value, list | tuple) else [as_text(value)]
         for name, value in flattened(record.get("config", {})).items()
@@ -90,4 +103,4 @@ def _from_record(record: dict[str, Any]) -> Memory:
         for name, value in record.get("params", {}).items()
         if "{" not in repr(value) or isinstance(value, str)
     }
-    return Memory(options=options, params=params)
+    return SavedFlags(options=options, params=params)

@@ -26,7 +26,7 @@ def metric_and_mode(flag: str, text: str) -> tuple[str, str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Watch:
+class BestOptions:
     keep_best: str | None = None
     patience: int | None = None
 
@@ -40,7 +40,7 @@ class Watch:
             hooks.append(EarlyStoppingHook(metric, mode=mode, patience=self.patience))
         return hooks
 
-    def scheduled(self, config: Config, train: Any) -> Config:
+    def with_evaluations(self, config: Config, train: Any) -> Config:
         """`config` with evaluations to watch: one an epoch, unless it has its own interval."""
         if config.eval_every_steps or not (self.keep_best or self.patience):
             return config
@@ -50,9 +50,11 @@ class Watch:
         return dataclasses.replace(config, eval_every_steps=steps)
 
 
-def define(flag_values: flags.FlagValues) -> list[str]:
+def define_best_flags(flag_values: flags.FlagValues) -> list[str]:
     """Define the flags whose names the user's code has left free, and return those names."""
-    free = [field.name for field in dataclasses.fields(Watch) if field.name not in flag_values]
+    free = [
+        field.name for field in dataclasses.fields(BestOptions) if field.name not in flag_values
+    ]
     if "keep_best" in free:
         text = "Keep the checkpoint where this metric is best. Add :min or :max to an unusual name."
         flags.DEFINE_string("keep_best", None, text, flag_values)

@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from monitrain import builtin
-from monitrain.cli import loading, startup, terminal, watching
-from monitrain.cli.call import Call, Texts, users_flags
-from monitrain.cli.memory import FLEETING, Memory
-from monitrain.cli.sources import Sources, find_sources
+from monitrain.cli import loading, startup, terminal
+from monitrain.cli.best import BestOptions, define_best_flags
+from monitrain.cli.invocation import Invocation, users_flags
+from monitrain.cli.model_and_data import ModelAndData, find_model_and_data
+from monitrain.cli.saved_flags import NOT_SAVED, SavedFlags
 from monitrain.config import Config
 from monitrain.errors import UsageError
 from monitrain.flags.config import FIELDS, define
 from monitrain.flags.functions import Parameter, parameters_of
+from monitrain.flags.parsing import FlagTexts
+from monitrain.report.text import plain
 
 if TYPE_CHECKING:
     from monitrain.trainer import Trainer
@@ -31,8 +34,8 @@ _FOR_INFERENCE = ("run_dir", "batch_size", "deterministic")
 
 
 @dataclasses.dataclass
-class Job:
-    """What `open_job` returns.
+class Experiment:
+    """What `read_experiment` returns.
 
     Attributes:
         build: What `Trainer` takes.
@@ -40,9 +43,10 @@ class Job:
         parameters: All that `build` and the data function take.
         shared: Those of them that stand for the `Config` field of the same name.
         hooks: The script's own.
-        watch: `--keep_best` and `--patience`.
-        memory: What to write in the run directory for later commands.
-        earlier: What was there.
+        best: `--keep_best` and `--patience`.
+        saved_flags: What to write in the run directory for later commands.
+        earlier_flags: What was there.
+        left_to_checkpoint: The parameters of `build` for which a checkpoint's own value counts.
     """
 
     build: Any
@@ -52,13 +56,14 @@ class Job:
     parameters: dict[str, Parameter]
     shared: list[str]
     hooks: tuple[Any, ...]
-    watch: watching.Watch
-    memory: Memory
-    earlier: Memory
+    best: BestOptions
+    saved_flags: SavedFlags
+    earlier_flags: SavedFlags
+    left_to_checkpoint: set[str]
 
     def data(self) -> tuple[Any, Any]:
         """The training data, and the test data or None."""
-        if self.memory.data is None or loading.names_code(self.memory.data):
+        if self.saved_flags.data is None or loading.names_code(self.saved_flags.data):
             startup.load_tensorflow()
         loaded = self.load_data(**self.arguments(self.load_data))
         train, test = loaded if isinstance(loaded, tuple) and len(loaded) == 2 else (loaded, None)
@@ -80,131 +85,149 @@ class Job:
         startup.load_tensorflow()
         from monitrain.trainer import Trainer
 
-        params = self.arguments(self.build)
+        arguments = self.arguments(self.build)
+        params = {k: v for k, v in arguments.items() if k not in self.left_to_checkpoint}
         return Trainer(self.build, self.config, params=params, hooks=[*self.hooks, *hooks])
 
 
-def open_job(call: Call, *, trained: bool = False, needs_data: bool = True) -> Job:
+def read_experiment(
+    invocation: Invocation, *, trained: bool = False, needs_data: bool = True
+) -> Experiment:
     """Add the flags for model, data, parameters and `Config` to the command's own, and parse all.
 
     Flags that are left out take the values that the run in `--run_dir` was trained with.
 
     Args:
-        call: With the command's own flags defined.
+        invocation: With the command's own flags defined.
         trained: Whether the command needs a run that exists.
-        needs_data: Whether it will call `Job.data`.
+        needs_data: Whether it will call `Experiment.data`.
     """
-    sources = find_sources(call, trained=trained, needs_data=needs_data)
-    defined = _JobFlags(call, sources)
-    call.parse(sections=defined.sections(trained))
-    texts = defined.recall() | call.given
+    found = find_model_and_data(invocation, trained=trained, needs_data=needs_data)
+    defined = _ExperimentFlags(invocation, found)
+    invocation.parse(sections=defined.sections(trained))
+    texts = defined.apply_saved() | invocation.given
     flags.FLAGS.validate_all_flags()
-    call.flags.validate_all_flags()
-    if "seed" in defined.shared and call.flags.seed is None:  # Needed before the Trainer draws one.
+    invocation.flags.validate_all_flags()
+    # A function that takes `seed` needs it before the Trainer would draw one.
+    if "seed" in defined.shared and invocation.flags.seed is None:
         texts["seed"] = [str(secrets.randbits(31))]
-        call.assign({"seed": texts["seed"]})
-    return Job(
-        sources.build,
-        sources.load_data,
+        invocation.assign({"seed": texts["seed"]})
+    return Experiment(
+        found.build,
+        found.load_data,
         defined.config(texts),
         defined.params(texts, complete=not trained),
         defined.parameters,
         defined.shared,
-        call.script.hooks if call.script else (),
-        watching.Watch(**{name: call.flags[name].value for name in defined.watching}),
-        defined.memory(texts),
-        sources.earlier,
+        invocation.script.hooks if invocation.script else (),
+        BestOptions(**{name: invocation.flags[name].value for name in defined.best_flags}),
+        defined.to_save(texts),
+        found.earlier,
+        defined.left_to_checkpoint() if trained else set(),
     )
 
 
-class _JobFlags:
-    """Defines a job's flags, settles which of them gets a contested name, and reads them."""
+class _ExperimentFlags:
+    """Defines an experiment's flags, decides who gets a name that two want, and reads them."""
 
-    def __init__(self, call: Call, sources: Sources) -> None:
-        self._call, self._sources = call, sources
-        self._commands = list(call.flags)
-        self._own = {k: flag for k, flag in users_flags().items() if k not in self._commands}
-        for name, flag in self._own.items():
-            call.flags[name] = flag
-        self.parameters = parameters_of(sources.load_data) | parameters_of(sources.build)
+    def __init__(self, invocation: Invocation, found: ModelAndData) -> None:
+        self._invocation, self._found = invocation, found
+        self._command_flags = list(invocation.flags)
+        self._users = {k: flag for k, flag in users_flags().items() if k not in self._command_flags}
+        for name, flag in self._users.items():
+            invocation.flags[name] = flag
+        self.parameters = parameters_of(found.load_data) | parameters_of(found.build)
         self.shared = [name for name, p in self.parameters.items() if _is_field(name, p)]
         defaults = {
             name: p.default
             for name, p in self.parameters.items()
             if name in self.shared and not p.required and p.default is not None
         }
-        defaults |= call.script.defaults if call.script else {}
-        self._config_flags = define(call.flags, **defaults)
+        defaults |= invocation.script.defaults if invocation.script else {}
+        self._config_flags = define(invocation.flags, **defaults)
         self._flag_of = {
-            name: f"model_{name}" if name in (*self._commands, *FIELDS) else name
+            name: f"model_{name}" if name in (*self._command_flags, *FIELDS) else name
             for name, p in self.parameters.items()
             if name not in self.shared and p.parser
         }
         for name, flag_name in self._flag_of.items():
-            if flag_name not in self._own:
-                call.flags[flag_name] = self.parameters[name].flag(flag_name)
-        self.watching = watching.define(call.flags)
-        self._options = [*FIELDS, *self.watching]
-        self._only_own = [k for k in self._own if k not in FIELDS and k not in self._flag_of]
+            if flag_name not in self._users:
+                invocation.flags[flag_name] = self.parameters[name].flag(flag_name)
+        self.best_flags = define_best_flags(invocation.flags)
+        self._options = [*FIELDS, *self.best_flags]
+        self._users_only = [k for k in self._users if k not in FIELDS and k not in self._flag_of]
 
     def sections(self, trained: bool) -> dict[str, Iterable[str]]:
         return {
-            "Flags": self._commands,
+            "Flags": self._command_flags,
             "Parameters": self._flag_of.values(),
             "Options": _FOR_INFERENCE if trained else self._options,
-            "Your flags": self._only_own,
+            "Your flags": self._users_only,
         }
 
-    def recall(self) -> Texts:
+    def apply_saved(self) -> FlagTexts:
         """Set, announce and return the run's flags that the command line leaves out."""
-        call, earlier = self._call, self._sources.earlier
-        overruled = {*call.given, *FLEETING, *(_LENGTH if _LENGTH & call.given.keys() else ())}
+        invocation, earlier = self._invocation, self._found.earlier
+        overruled = {
+            *invocation.given,
+            *NOT_SAVED,
+            *(_LENGTH if _LENGTH & invocation.given.keys() else ()),
+        }
         texts = {k: earlier.options[k] for k in self._options if k in earlier.options}
         texts |= {f: earlier.params[k] for k, f in self._flag_of.items() if k in earlier.params}
-        for name in self._only_own:
-            if earlier.own.get(name) and _harmless(self._own[name]):
+        for name in self._users_only:
+            if earlier.own.get(name) and _is_safe_to_save(self._users[name]):
                 texts[name] = earlier.own[name]
             elif name in earlier.own and name not in overruled:
                 logger.warning("This run was trained with --%s, which now has its default.", name)
         texts = {name: values for name, values in texts.items() if name not in overruled}
-        specs = self._sources.specs.items()
+        specs = self._found.specs.items()
         shown = [f"--{k}={spec}" for k, spec in specs if k not in overruled and getattr(earlier, k)]
+        shown += ["--tf1"] * (self._found.tf1 and "tf1" not in overruled)
         shown += [f"--{name}={text}" for name, values in texts.items() for text in values]
         if shown:
-            terminal.say(f"From the run: {terminal.plain(shlex.join(shown))}", sys.stderr)
-        call.assign(texts)
+            terminal.say(f"From the run: {plain(shlex.join(shown))}", sys.stderr)
+        invocation.assign(texts)
         return texts
 
-    def config(self, texts: Texts) -> Config:
+    def config(self, texts: FlagTexts) -> Config:
         if _LENGTH & texts.keys():  # A default length must not cut short the one asked for.
             return self._config_flags.config(**dict.fromkeys(_LENGTH - texts.keys()))
         config = self._config_flags.config()
-        if (
-            self._sources.specs.get("data") == "digits"
-            and config.epochs is config.last_step is None
-        ):
+        if self._found.specs.get("data") == "digits" and config.epochs is config.last_step is None:
             return dataclasses.replace(config, epochs=builtin.DIGITS_EPOCHS)
         return config
 
-    def params(self, texts: Texts, *, complete: bool) -> dict[str, Any]:
+    def params(self, texts: FlagTexts, *, complete: bool) -> dict[str, Any]:
         params = {}
         for name, flag in self._flag_of.items():
-            value = self._call.flags[flag].value
+            value = self._invocation.flags[flag].value
             if flag in texts or value is not None:  # Only the user's own flags have defaults.
                 params[name] = value
             elif complete and self.parameters[name].required and name not in _FROM_DATA:
                 raise UsageError(f"--{flag} is needed: the parameter {name} has no default.")
         return params
 
-    def memory(self, texts: Texts) -> Memory:
-        specs = {name: loading.portable(spec) for name, spec in self._sources.specs.items()}
-        own = [name for name in self._only_own if name in texts]
-        return Memory(
+    def left_to_checkpoint(self) -> set[str]:
+        """The recalled parameters that a checkpoint records exactly. It may predate a change."""
+        return {
+            name
+            for name, flag in self._flag_of.items()
+            if name in self._found.earlier.params
+            and flag not in self._invocation.given
+            and _is_plain(self._invocation.flags[flag].value)
+        }
+
+    def to_save(self, texts: FlagTexts) -> SavedFlags:
+        specs = {name: loading.portable(spec) for name, spec in self._found.specs.items()}
+        own = [name for name in self._users_only if name in texts]
+        options = {k: texts[k] for k in self._options if k in texts and k not in NOT_SAVED}
+        return SavedFlags(
             specs.get("model"),
             specs.get("data"),
-            options={k: texts[k] for k in self._options if k in texts and k not in FLEETING},
+            options=options | ({"tf1": ["true"]} if self._found.tf1 else {}),
             params={name: texts[flag] for name, flag in self._flag_of.items() if flag in texts},
-            own={name: texts[name] if _harmless(self._own[name]) else [] for name in own},
+            own={name: texts[name] if _is_safe_to_save(self._users[name]) else [] for name in own},
         )
 
 
@@ -217,7 +240,13 @@ def _is_field(name: str, parameter: Parameter) -> bool:
     return parameter.parser.boolean == (FIELDS[name].metadata["kind"] is bool)
 
 
-def _harmless(flag: flags.Flag) -> bool:
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _is_safe_to_save(flag: flags.Flag) -> bool:
     """Whether the flag takes only numbers, truth values or fixed choices."""
     kinds = (flags.BooleanParser, flags.IntegerParser, flags.FloatParser, flags.EnumParser)
     return isinstance(flag.parser, (*kinds, flags.EnumClassParser))

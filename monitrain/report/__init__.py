@@ -1,0 +1,1 @@
+"""What people see: plain text, live progress and plots. Nothing here loads TensorFlow."""
