@@ -72,7 +72,7 @@ class Function(NamedTuple):
 # What a stage holds beside its settings: other stages, its own handle, and what follows from these.
 _NOT_SETTINGS = {
     *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_options", "_name", "_monitrain"),
-    *("_structure", "_element_spec", "_state_structure", "_transformation_name"),
+    *("_structure", "_element_spec", "_state_structure", "_output_classes", "_transformation_name"),
 }
 
 
@@ -99,6 +99,13 @@ def settings(dataset: tf.data.Dataset) -> list[Stage]:
             for key, value in vars(stage).items()
             if key not in _NOT_SETTINGS and not key.startswith("_self_")
         }
+        specs = tf.nest.flatten(stage.element_spec)
+        if "_tensors" in own and not any(isinstance(each, tf.data.DatasetSpec) for each in specs):
+            with eagerly():  # Sparse and ragged values are held as variants.
+                own["_tensors"] = [
+                    tf.io.serialize_tensor(tensor) if tensor.dtype == tf.variant else tensor
+                    for tensor in own["_tensors"]
+                ]
         stages.append(Stage(type(stage).__name__.lstrip("_"), len(inputs), own))
     return stages
 
