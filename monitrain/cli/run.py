@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from monitrain.cli import terminal
+from monitrain.cli import startup, terminal
 from monitrain.errors import UsageError, unknown_name
 from monitrain.tf1 import enabling
 
@@ -46,7 +46,9 @@ def main(arguments: Sequence[str]) -> int:
     if request.check:
         from monitrain.tf1 import check
 
-        report = check.check_module(module) if module else check.check_script(first)
+        startup.configure()
+        with startup.quietly():
+            report = check.check_module(module) if module else check.check_script(first)
         terminal.say(str(report))
         return 1 if report.problems else 0
     # A fresh interpreter makes argv, __main__, flags, tracebacks and exit status the script's own.

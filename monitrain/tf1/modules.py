@@ -11,7 +11,8 @@ from typing import Any
 
 from monitrain.tf1 import extra, names
 
-_LISTED = (*names.REPLACED, *names.RESTORED, *names.RENAMED, *names.SOURCES, *names.BUILT_APART)
+_CHANGED = {*names.REPLACED, *names.RESTORED, *(name.rpartition(".")[0] for name in names.GONE)}
+_LISTED = {*_CHANGED, *names.RENAMED, *names.SOURCES, *names.BUILT_APART}
 PACKAGES = frozenset(name.partition(".")[0] for name in _LISTED)
 """The top-level packages that old code sees differently."""
 
@@ -144,7 +145,7 @@ def _build(name: str) -> ModuleType:
     if package == "tensorflow.contrib":
         return importlib.import_module("monitrain.tf1.contrib").load(name[len(package) + 1 :])
     sources = _keras_sources(name) if package == _KERAS else list(filter(None, [_real(name)]))
-    changed = name in names.REPLACED or name in names.RESTORED or _children(name)
+    changed = name in _CHANGED or _children(name)
     if sources and not changed and package != _KERAS:
         return sources[0]
     if not sources and not changed:
