@@ -1,6 +1,7 @@
-"""Run directories: saving, finding, restoring and borrowing from checkpoints."""
+"""Run directories: saving, finding, restoring and warm starting from checkpoints."""
 
-from monitrain.checkpoints.catalog import Checkpoint, find_checkpoint, list_checkpoints
+from monitrain.checkpoints.catalog import find_checkpoint, list_checkpoints
+from monitrain.checkpoints.checkpoint import Checkpoint
 from monitrain.checkpoints.checkpointer import Checkpointer
 from monitrain.checkpoints.reading import read_variables
 from monitrain.checkpoints.restoring import find_intact, load

@@ -13,7 +13,8 @@ import tensorflow as tf
 from monitrain import files
 from monitrain._tf.checkpoints import pads_step
 from monitrain.checkpoints import catalog, contents, health, restoring, snapshot
-from monitrain.checkpoints.catalog import BLOB, STATE, Checkpoint, Entry, Info
+from monitrain.checkpoints.catalog import Entry
+from monitrain.checkpoints.checkpoint import BLOB, STATE, Checkpoint, Info, checksum
 from monitrain.checkpoints.contents import Saver, some
 from monitrain.checkpoints.reading import DamagedError, opened
 from monitrain.checkpoints.state import encode
@@ -230,7 +231,7 @@ class Checkpointer:
             nonfinite={
                 name: sorted(kinds) for name, kinds in self._health.allowed.items() if kinds
             },
-            state_crc32=catalog.checksum(text, blob),
+            state_crc32=checksum(text, blob),
             negative_step=step < 0,
         )
 

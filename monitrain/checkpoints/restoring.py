@@ -9,7 +9,8 @@ import tensorflow as tf
 from monitrain import files
 from monitrain._tf.checkpoints import reshapes
 from monitrain.checkpoints import catalog, contents
-from monitrain.checkpoints.catalog import Checkpoint, Entry
+from monitrain.checkpoints.catalog import Entry
+from monitrain.checkpoints.checkpoint import Checkpoint, require
 from monitrain.checkpoints.contents import Item, Saver
 from monitrain.checkpoints.reading import DamagedError, opened, read_variables
 from monitrain.errors import CheckpointError
@@ -46,7 +47,7 @@ def restore(
             with session.graph.as_default(), files.session_runs(session):
                 saver.restore(session, plain)
         except ValueError:  # How a Saver says that the files went away meanwhile.
-            catalog.require(checkpoint.prefix)
+            require(checkpoint.prefix)
             raise
     return extra
 

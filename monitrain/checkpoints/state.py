@@ -20,13 +20,16 @@ def encode(state: Mapping[str, Any]) -> tuple[bytes, bytes]:
 
     def array(value: np.ndarray) -> list[Any]:
         start = blob.tell()
-        np.save(blob, value, allow_pickle=False)
-        # The .npy format keeps only the width of added types such as bfloat16.
-        return [start, value.dtype.name if value.dtype.isbuiltin == 2 else None]
+        # The .npy format cannot name added types such as bfloat16, so it gets only their bytes.
+        is_added = _is_added(value.dtype)
+        np.save(blob, value.view(f"V{value.itemsize}") if is_added else value, allow_pickle=False)
+        return [start, value.dtype.name if is_added else None]
 
     def convert(value: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(value, np.ndarray | np.generic):
-            if not value.dtype.hasobject and not np.ma.isMaskedArray(value):
+            if not (
+                value.dtype.hasobject or np.ma.isMaskedArray(value) or _has_added_field(value.dtype)
+            ):
                 tag = "$array" if isinstance(value, np.ndarray) else "$scalar"
                 return {tag: array(np.asarray(value))}
         elif value is None or isinstance(value, str | int):
@@ -50,6 +53,16 @@ def encode(state: Mapping[str, Any]) -> tuple[bytes, bytes]:
         )
 
     return json.dumps(convert(state, ()), separators=(",", ":")).encode(), blob.getvalue()
+
+
+def _is_added(dtype: np.dtype) -> bool:
+    return dtype.isbuiltin == 2
+
+
+def _has_added_field(dtype: np.dtype) -> bool:
+    """Whether a record type has a field of an added type, which would come back as raw bytes."""
+    fields = [dtype[name].base for name in dtype.names or ()]
+    return any(_is_added(field) or _has_added_field(field) for field in fields)
 
 
 def decode(text: bytes, blob: bytes) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from google.protobuf import text_format
 
 from monitrain import files
 from monitrain.checkpoints import catalog
-from monitrain.checkpoints.catalog import INDEX, INFO, META, POINTER, STAND_IN, Entry, Info
+from monitrain.checkpoints.catalog import POINTER, STAND_IN, Entry
+from monitrain.checkpoints.checkpoint import INDEX, INFO, META, Info
 from monitrain.errors import CheckpointError
 
 _DRAFT = "draft"

@@ -12,6 +12,7 @@ from monitrain import files
 from monitrain._tf.checkpoints import partition
 from monitrain._tf.graph import editing
 from monitrain.checkpoints import catalog, contents, reading
+from monitrain.checkpoints.checkpoint import Checkpoint
 from monitrain.checkpoints.contents import some
 from monitrain.config import WarmStart
 from monitrain.errors import UsageError, unknown_name
@@ -37,7 +38,7 @@ class WarmStartReport:
         return "\n".join([f"Warm start from {self.source}", *lines])
 
 
-def source_of(spec: WarmStart) -> catalog.Checkpoint:
+def source_of(spec: WarmStart) -> Checkpoint:
     """The checkpoint that `spec.source` names, or that is in it if it is a SavedModel."""
     source = files.absolute(spec.source)
     with files.explained(f"read {source}"):

@@ -192,6 +192,8 @@ def _initial(variable: Any) -> tf.Tensor:
 def _is_constant(variable: Any) -> bool:
     if len(getattr(variable.initializer, "inputs", ())) != 2:  # Not a plain assignment.
         return False
+    if variable.dtype.base_dtype in (tf.variant, tf.resource):  # It cannot be fetched.
+        return False
     ops = upstream([_initial(variable)])
     return not any(op.type.startswith(tuple(PLACEHOLDERS)) or is_stateful(op) for op in ops)
 

@@ -33,6 +33,13 @@ def strict(text):
 @given(states)
 @example([np.ones(2, tf.bfloat16.as_numpy_dtype), np.float64("nan"), np.str_("a"), -np.inf])
 @example([np.random.RandomState(0).get_state(), np.random.default_rng(0).bit_generator.state])
+@example(
+    [
+        np.ones((2, 3), tf.dtypes.experimental.float8_e5m2.as_numpy_dtype).T,
+        tf.bfloat16.as_numpy_dtype(2),
+    ]
+)
+@example(np.zeros(1, [(f"field{number}", "f4") for number in range(900)]))
 @example({"$tuple": [b"", np.zeros(2, "i4,f8"), np.eye(2).T]})
 def test_state_comes_back_as_it_went_in(value):
     text, blob = encode({"value": value})
@@ -40,7 +47,10 @@ def test_state_comes_back_as_it_went_in(value):
     assert repr(decode(text, blob)) == repr({"value": value})
 
 
-@pytest.mark.parametrize("value", [{1}, object(), np.array([None]), np.ma.array([1], mask=[True])])
+LOSSY = [np.ma.array([1], mask=[True]), np.zeros(1, [("a", tf.bfloat16.as_numpy_dtype)])]
+
+
+@pytest.mark.parametrize("value", [{1}, object(), np.array([None]), *LOSSY])
 def test_anything_else_is_named_by_its_path(value):
     with pytest.raises(UsageError, match=r"state\['hooks'\]\[1\]\['x'\] cannot be saved"):
         encode({"hooks": [0, {"x": value}]})

@@ -1,5 +1,6 @@
 """However a session ends, and wherever its directory has been, the work is there."""
 
+import faulthandler
 import gc
 import os
 import shutil
@@ -88,6 +89,15 @@ def test_nan_weights_replace_no_checkpoint(tmp_path):
     with pytest.raises(mt.DivergedError, match="total"):
         train(tmp_path, 20, x=np.nan, save_checkpoint_steps=1)
     assert total_in(tmp_path) == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"save_checkpoint_secs": None}])
+def test_a_run_whose_checkpoints_lost_their_indexes_does_not_start_again(tmp_path, options):
+    train(tmp_path, 2)
+    for path in [*tmp_path.glob("*.index"), tmp_path / "checkpoint"]:
+        path.unlink()
+    with pytest.raises(mt.CheckpointError, match="an earlier run left"):
+        train(tmp_path, 4, **options)
 
 
 def test_a_nan_hook_that_only_stops_still_only_stops(graph, tmp_path):
@@ -203,15 +213,44 @@ def test_a_second_ctrl_c_does_not_wait(tmp_path):
     assert (len(later.results), saved_steps(tmp_path)) == (3, [0])
 
 
-def test_the_users_handler_is_called_after_the_save_and_put_back(tmp_path):
+SCHEDULERS = [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
+
+
+@pytest.mark.parametrize("number", SCHEDULERS)
+def test_the_users_handler_is_called_after_the_save_and_put_back(tmp_path, number):
     seen = []
-    previous = signal.signal(signal.SIGTERM, lambda *_: seen.append(total_in(tmp_path)))
+    previous = signal.signal(number, lambda *_: seen.append(total_in(tmp_path)))
     try:
-        train(tmp_path, 9, hooks=[Acts(3, send(signal.SIGTERM))])  # It lets the loop go on.
-        signal.raise_signal(signal.SIGTERM)
+        train(tmp_path, 9, hooks=[Acts(3, send(number))])  # It lets the loop go on.
+        signal.raise_signal(number)
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(number, previous)
     assert seen == [3, 9]
+
+
+def test_a_signal_that_comes_while_another_waits_is_delivered_too(tmp_path):
+    seen, numbers = [], [signal.SIGUSR1, signal.SIGTERM]
+    previous = {n: signal.signal(n, lambda number, _: seen.append(number)) for n in numbers}
+    try:
+        train(tmp_path, 4, hooks=[Acts(3, send(number)) for number in numbers])
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    assert seen == numbers
+
+
+def test_a_signal_that_dumps_the_stack_still_only_does_that(tmp_path):
+    def check_and_send():
+        assert signal.getsignal(signal.SIGUSR2) == signal.SIG_DFL
+        signal.raise_signal(signal.SIGUSR2)
+
+    with (tmp_path / "stack").open("w") as file:
+        faulthandler.register(signal.SIGUSR2, file)
+        try:
+            train(tmp_path, 4, hooks=[Acts(3, check_and_send)])
+        finally:
+            faulthandler.unregister(signal.SIGUSR2)
+    assert total_in(tmp_path) == 4 and "check_and_send" in (tmp_path / "stack").read_text()
 
 
 def test_it_works_off_the_main_thread(tmp_path):
@@ -221,7 +260,8 @@ def test_it_works_off_the_main_thread(tmp_path):
     assert total_in(tmp_path) == 3
 
 
-def test_sigterm_saves_and_then_kills_the_process(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_saves_and_then_kills_the_process(tmp_path, number):
     code = """
         import sys
         from tests.session.test_saving import train
@@ -231,9 +271,9 @@ def test_sigterm_saves_and_then_kills_the_process(tmp_path):
     """
     process = start_python(code, tmp_path)
     assert process.stdout.readline() == "training\n"
-    process.terminate()
+    process.send_signal(number)
     assert process.communicate()[0] == ""
-    assert process.returncode == -signal.SIGTERM
+    assert process.returncode == -number
     assert total_in(tmp_path) == saved_steps(tmp_path)[-1] >= 5
 
 
