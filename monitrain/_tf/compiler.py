@@ -1,8 +1,11 @@
-"""Private parts of running fast: prepared runs, threads' flush mode, function bodies, XLA."""
+"""Private parts of running fast: prepared runs, a session's own ops, function bodies, XLA."""
 
 import contextlib
 import ctypes
-from collections.abc import Sequence
+import dataclasses
+import itertools
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import tensorflow as tf
@@ -21,6 +24,9 @@ _library = ctypes.PyDLL(c_library.__file__)
 _start_flushing = getattr(_library, "_ZN3tsl4port19ScopedFlushDenormalC1Ev", None)
 _stop_flushing = getattr(_library, "_ZN3tsl4port31ScopedRestoreFlushDenormalStateD1Ev", None)
 _SavedMode = ctypes.c_char * 16
+
+_PRIVATE_SCOPE = re.compile(r"monitrain_private_\d+/")
+_scope_numbers = itertools.count()
 
 
 def session_config(session: tf.compat.v1.Session) -> tf.compat.v1.ConfigProto:
@@ -44,63 +50,131 @@ def xla_barrier(*tensors: tf.Tensor) -> list[tf.Tensor]:
     return graph.create_op("XlaOptimizationBarrier", list(tensors), attrs=attrs).outputs
 
 
+def private_scope() -> str:
+    """A new prefix for the names of ops given to `extend_session`. Errors leave it out."""
+    return f"monitrain_private_{next(_scope_numbers)}/"
+
+
+def extend_session(
+    session: tf.compat.v1.Session, nodes: Sequence[Any], functions: Sequence[Any]
+) -> None:
+    """Give `session` these `NodeDef`s and `FunctionDef`s, without adding them to its `graph`.
+
+    Python has no binding for this, but the C API has `TF_ExtendGraph`. It is declared for the
+    older kind of session, and uses only the first member, which is the same in both kinds.
+    """
+    _check_open(session)
+    session._do_call(session._extend_graph)
+    versions, library = session.graph.graph_def_versions, {"function": functions}
+    data = tf.compat.v1.GraphDef(node=nodes, versions=versions, library=library).SerializeToString()
+    status = c_api.TF_NewStatus()
+    try:
+        size = ctypes.c_size_t(len(data))
+        _library.TF_ExtendGraph(_pointer(session._session), data, size, _pointer(status))
+        if code := int(c_api.TF_GetCode(status)):
+            error_type = tf.compat.v1.errors.exception_type_from_error_code(code)
+            raise error_type(None, None, c_api.TF_Message(status))
+    finally:
+        c_api.TF_DeleteStatus(status)
+
+
+def _pointer(wrapper: Any) -> ctypes.c_void_p:
+    """The C object in a pybind11 wrapper, which keeps its address right after Python's header."""
+    return ctypes.c_void_p.from_address(id(wrapper) + object.__basicsize__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Endpoints:
+    """A run, by the names that the session has for its parts.
+
+    Attributes:
+        fetches: Tensors, whose values the run returns, and ops.
+        connections: Maps a tensor to the one that its readers get instead, in this run alone.
+    """
+
+    feeds: tuple[str, ...]
+    fetches: tuple[str, ...]
+    connections: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, feeds: Sequence[Any], fetches: Sequence[Any]) -> "Endpoints":
+        return cls(tuple(feed.name for feed in feeds), tuple(fetch.name for fetch in fetches))
+
+
 class PreparedRun:
-    """A run that the session has pruned, placed and optimised. It checks and casts nothing."""
+    """A run that the session has pruned, placed and optimised. It checks and casts nothing.
+
+    Args:
+        inline: Whether to run the ops on the calling thread.
+        options: Serialised `RunOptions`.
+    """
 
     _handle = None
 
     def __init__(
         self,
         session: tf.compat.v1.Session,
-        feeds: Sequence[tf.Tensor],
-        tensors: Sequence[tf.Tensor],
-        targets: Sequence[tf.Operation] = (),
+        endpoints: Endpoints,
         *,
         inline: bool,
+        options: bytes = b"",
     ) -> None:
         self._session = session
-        self._check_open()
-        options = CallableOptions(
-            feed=[tensor.name for tensor in feeds],
-            fetch=[tensor.name for tensor in tensors],
-            target=[op.name for op in targets],
+        _check_open(session)
+        request = CallableOptions(
+            feed=endpoints.feeds,
+            fetch=[name for name in endpoints.fetches if ":" in name],
+            target=[name for name in endpoints.fetches if ":" not in name],
+            run_options=tf.compat.v1.RunOptions.FromString(options),
         )
+        for old, new in endpoints.connections.items():
+            request.tensor_connection.add(from_tensor=new, to_tensor=old)
         self._flush = None
         if inline and _start_flushing and _stop_flushing:
             self._flush = _start_flushing, _stop_flushing
-            options.run_options.inter_op_thread_pool = -1
-        buffer = c_api.TF_NewBufferFromString(options.SerializeToString())
+            request.run_options.inter_op_thread_pool = -1
+        buffer = c_api.TF_NewBufferFromString(request.SerializeToString())
         try:
             session._do_call(session._extend_graph)
             self._handle = session._do_call(c_api.TF_SessionMakeCallable, session._session, buffer)
         finally:
             c_api.TF_DeleteBuffer(buffer)
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
-        """The values of `tensors`, given those of `feeds`. It fails as `Session.run` would."""
+    def run(
+        self, values: Sequence[Any], metadata: tf.compat.v1.RunMetadata | None = None
+    ) -> list[Any]:
+        """The values of the fetched tensors, given the feeds'. It fails as `Session.run` would."""
         session = self._session
         if session._closed:
-            self._check_open()
+            _check_open(session)
         flush, mode = self._flush, _SavedMode()
+        buffer = None if metadata is None else c_api.TF_NewBuffer()
         try:
             if flush:
                 flush[0](mode)
-            return _run_callable(session._session, self._handle, values, None)
+            results = _run_callable(session._session, self._handle, values, buffer)
+            if metadata is not None:
+                metadata.ParseFromString(c_api.TF_GetBuffer(buffer))
+            return results
         except tf.errors.OpError as error:
+            error._message = _PRIVATE_SCOPE.sub("", error.message)
             return session._do_call(_raise, error)  # Adds the op and where it was defined.
         finally:
             if flush:
                 flush[1](mode)
-
-    def _check_open(self) -> None:
-        if self._session._closed:
-            raise RuntimeError("Attempted to use a closed Session.")
+            if buffer is not None:
+                c_api.TF_DeleteBuffer(buffer)
 
     def __del__(self) -> None:
         session = self._session
         if self._handle is not None and session._session is not None and not session._closed:
             with contextlib.suppress(tf.errors.OpError):  # A lost server has released it already.
                 c_api.TF_SessionReleaseCallable(session._session, self._handle)
+
+
+def _check_open(session: tf.compat.v1.Session) -> None:
+    if session._closed:
+        raise RuntimeError("Attempted to use a closed Session.")
 
 
 def _raise(error: Exception) -> NoReturn:

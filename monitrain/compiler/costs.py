@@ -1,21 +1,14 @@
 """What a step is made of and roughly what it costs, judged from the graph alone."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from monitrain.graph import Signature, inner_nodes
+from monitrain.compiler.step import Shapes
+from monitrain.graph import LOOPS, Signature, may_wait, op_types
 
-Shapes = Mapping[tf.Tensor, tuple[int, ...]]
-
-_WAITS = re.compile(
-    "Queue|Iterator|Dataset|Reader|Stage|Barrier|Accumulator|Mutex|PyFunc|Collective|Nccl|Horovod|"
-    "Send|Recv|RemoteCall|BatchFunction"
-)
-LOOPS = {"While", "StatelessWhile", "LoopCond"}
 _PRODUCTS_PER_ELEMENT = 16  # Multiply-adds of a matrix product that cost as much as one element.
 
 # Handing a run to the thread pool costs about 35 microseconds. Above these sizes that is lost in
@@ -32,21 +25,15 @@ def runs_inline(run: Signature, shapes: Shapes, config: tf.compat.v1.ConfigProto
     types = op_types(run.ops)
     return (
         len(types) <= _INLINE_OPS
-        and LOOPS.isdisjoint(types)
-        and waiting_op(types) is None
+        and not any(is_loop(kind) or may_wait(kind) for kind in set(types))
         and not has_accelerator(config)
         and work([run], shapes) <= _INLINE_WORK
     )
 
 
-def op_types(ops: Iterable[tf.Operation]) -> list[str]:
-    """The type of each op, and of each op in the functions that they call."""
-    return [kind for op in ops for kind in (op.type, *(node.op for node in inner_nodes(op)))]
-
-
-def waiting_op(types: Iterable[str]) -> str | None:
-    """The first type of op that may wait for another thread or process."""
-    return next(filter(_WAITS.search, dict.fromkeys(types)), None)
+def is_loop(op_type: str) -> bool:
+    """Whether this type is a loop, or the one op that each v1 loop has once."""
+    return op_type in LOOPS or op_type == "LoopCond"
 
 
 def has_accelerator(config: tf.compat.v1.ConfigProto) -> bool:
@@ -56,7 +43,7 @@ def has_accelerator(config: tf.compat.v1.ConfigProto) -> bool:
 
 def elements(tensors: Iterable[tf.Tensor], shapes: Shapes) -> int:
     """About how many elements `tensors` hold."""
-    return sum(math.prod(_sizes(tensor, shapes)) for tensor in tensors)
+    return sum(math.prod(sizes(tensor, shapes)) for tensor in tensors)
 
 
 def work(runs: Sequence[Signature], shapes: Shapes) -> float:
@@ -66,19 +53,17 @@ def work(runs: Sequence[Signature], shapes: Shapes) -> float:
         made = elements(op.outputs, shapes)
         if "MatMul" in op.type and (op.inputs[0].shape.rank or 0) > 1:
             flipped = any(op.node_def.attr[name].b for name in ("transpose_a", "adj_x"))
-            return (
-                made * _sizes(op.inputs[0], shapes)[-2 if flipped else -1] / _PRODUCTS_PER_ELEMENT
-            )
+            return made * sizes(op.inputs[0], shapes)[-2 if flipped else -1] / _PRODUCTS_PER_ELEMENT
         if op.type in ("Conv2D", "Conv3D"):
-            window = math.prod(_sizes(op.inputs[1], shapes)[:-1])
+            window = math.prod(sizes(op.inputs[1], shapes)[:-1])
             return 3 * made * window / _PRODUCTS_PER_ELEMENT  # With both gradients.
         return made
 
     return sum(elements(run.feeds, shapes) + sum(map(cost, run.ops)) for run in runs)
 
 
-def _sizes(tensor: tf.Tensor, shapes: Shapes) -> Sequence[int]:
-    """The shape of `tensor`, taking any size that is not known for the batch's."""
+def sizes(tensor: tf.Tensor, shapes: Shapes) -> Sequence[int]:
+    """An estimate of the shape of `tensor`: a size that is not known is taken to be the batch's."""
     if tensor in shapes:
         return shapes[tensor]
     known: list[Any] = [None] if tensor.shape.rank is None else tensor.shape.as_list()

@@ -4,14 +4,20 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from monitrain._tf.compiler import PreparedRun, function_body, session_config, xla_barrier
+from monitrain._tf.compiler import (
+    Endpoints,
+    PreparedRun,
+    function_body,
+    session_config,
+    xla_barrier,
+)
 
 
 @pytest.mark.parametrize("inline", [False, True])
 def test_a_prepared_run_goes_inline_when_asked(graph, inline):
     thread = tf.py_func(lambda: np.uint64(threading.get_ident()), [], tf.uint64)
     with tf.Session() as session:
-        (ident,) = PreparedRun(session, [], [thread], inline=inline).run([])
+        (ident,) = PreparedRun(session, Endpoints.of([], [thread]), inline=inline).run([])
     assert (ident == threading.get_ident()) == inline
 
 
@@ -20,7 +26,7 @@ def test_an_inline_run_flushes_subnormals_as_the_pool_does_and_only_meanwhile(gr
     tiny = np.array(1e-30, np.float32)
     product = x * 1e-10
     with tf.Session() as session:
-        run = PreparedRun(session, [x], [product], inline=True)
+        run = PreparedRun(session, Endpoints.of([x], [product]), inline=True)
         assert run.run([tiny]) == [session.run(product, {x: tiny})] == [0]
     assert tiny * np.float32(1e-10) > 0
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from monitrain.compiler.randomness import key_random_ops
+from monitrain.compiler.step import Step
 from monitrain.graph import Signature
 
 BATCH, WIDTH, CLASSES = 8, 40, 3
@@ -76,6 +77,24 @@ def recurrent(net):
     return net.train()
 
 
+def bias_before_normalisation(net):
+    """The bias has no true gradient, so Adam moves it by rounding errors alone."""
+    hidden = net.hidden + weights(WIDTH)
+    net.hidden = hidden - tf.reduce_mean(hidden, 0)
+    return adam(net)
+
+
+def optimiser_by_hand(net):
+    net.hidden = tf.reduce_max(tf.reshape(tf.tile(net.hidden, [1, 2]), [-1, WIDTH, 2]), 2)
+    net.train()
+    variables = tf.trainable_variables()
+    gradients = tf.gradients(net.loss, variables)
+    with tf.control_dependencies(gradients):
+        return [
+            tf.group([v.assign_sub(0.1 * g) for v, g in zip(variables, gradients, strict=True)])
+        ]
+
+
 def called_function(net):
     kernel = weights(WIDTH, WIDTH)
     net.hidden = tf.function(lambda h: tf.nn.relu(h @ kernel), autograph=False)(net.hidden)
@@ -112,12 +131,16 @@ def convolution(net):
 
 
 @dataclasses.dataclass
-class Step:
+class Case:
     net: Net
     runs: list
     shapes: dict
     constants: dict
     variables: list
+
+    @property
+    def step(self):
+        return Step(tuple(self.runs), self.shapes, self.constants, self.net.loss)
 
     @contextlib.contextmanager
     def session(self):
@@ -172,7 +195,7 @@ def build(case, *, v1_control_flow=False, resource=True):
         shapes[key] = (2,)
     fetches = [(op,) for op in ops[:-1]] + [(ops[-1], net.loss)]
     runs = [Signature(tuple(shapes), fetched) for fetched in fetches]
-    return Step(net, runs, shapes, {net.training: np.array(True)}, variables)
+    return Case(net, runs, shapes, {net.training: np.array(True)}, variables)
 
 
 V1 = {"v1_control_flow": True}
@@ -189,6 +212,8 @@ CASES = {  # How to build each, and the path it should take.
     "varying branch v1": (varying_branch, V1, "loop"),
     "while": (recurrent, {}, "loop"),
     "while v1": (recurrent, V1, "loop"),
+    "bias before normalisation": (bias_before_normalisation, {}, "xla"),
+    "optimiser by hand": (optimiser_by_hand, {}, "xla"),
     "function": (called_function, {}, "xla"),
     "moving averages": (moving_averages, {}, "xla"),
     "remembered batch": (remembered_batch, {}, "xla"),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from monitrain.compiler import philox
+from monitrain.compiler.backends.xla import philox
 
 
 @tf.function(jit_compile=True, autograph=False)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitrain.compiler import runner as runner_module
+from monitrain.compiler.backends import session_call
 from monitrain.compiler.runner import Runner
 from monitrain.graph import Signature
 
@@ -33,12 +34,12 @@ def prepared(monkeypatch):
     """The runs that have been prepared and not yet released."""
     alive = weakref.WeakSet()
 
-    class Counted(runner_module.PreparedRun):
+    class Counted(session_call.PreparedRun):
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)
             alive.add(self)
 
-    monkeypatch.setattr(runner_module, "PreparedRun", Counted)
+    monkeypatch.setattr(session_call, "PreparedRun", Counted)
     return alive
 
 
@@ -169,17 +170,19 @@ def test_equal_signatures_are_prepared_once_and_released(session, x, prepared):
     assert not prepared
 
 
-def test_the_cache_is_bounded_and_a_frequent_run_earns_a_place(session, x, prepared, monkeypatch):
+def test_only_so_many_runs_stay_prepared(session, x, prepared, monkeypatch):
     monkeypatch.setattr(runner_module, "MAX_PREPARED", 3)
     runner = Runner(session)
     signatures = [Signature((x,), (x + number,)) for number in range(6)]
-    for number, signature in enumerate(signatures):
+    for number, signature in [*enumerate(signatures)] * 2:
         np.testing.assert_equal(runner.run(signature, [ONES]), [ONES + number])
-    earlier = set(map(weakref.ref, prepared))
-    for _ in range(150):
-        np.testing.assert_equal(runner.run(signatures[-1], [ONES]), [ONES + 5])
-    assert len(prepared) == len(earlier) == 3
-    assert sum(ref() is None for ref in earlier) == 1
+    assert len(prepared) == 3
+
+
+def test_runs_that_are_not_prepared_go_to_plain_run(session, x):
+    runner = Runner(session, plain_run=lambda *arguments: "plain")
+    assert runner.run(Signature((x,), (x,)), [ONES]) == "plain"
+    np.testing.assert_equal(runner.run(Signature((x,), (-x,)), [ONES]), [-ONES])
 
 
 OVER_GRPC = """

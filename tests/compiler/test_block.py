@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from monitrain.compiler.fused import CannotFuse, FusedLoop
-from monitrain.compiler.plan import choose_plan
+from monitrain.compiler.backends.xla import forms
+from monitrain.compiler.block import Block
+from monitrain.compiler.plan import plan_step
 from monitrain.compiler.runner import Runner
+from monitrain.compiler.step import Step
 from monitrain.graph import Signature
 from tests.compiler import steps
 
@@ -12,10 +14,8 @@ STEPS = 6
 both_loops = pytest.mark.parametrize("xla", [False, True])
 
 
-def fuse(step, session, xla):
-    return FusedLoop(
-        session, step.runs, step.shapes, loss=step.net.loss, xla=xla, constants=step.constants
-    )
+def fuse(step, session, xla, verify=False):
+    return Block(session, step.step, compiled=xla, verify=verify)
 
 
 def fill(loop, batches):
@@ -45,7 +45,7 @@ def test_every_path_trains_as_stock_does_however_the_steps_are_cut(name):
     step = steps.build(case, **options)
     batches = step.batches(STEPS)
     expected = step.on_stock(batches)
-    plan = choose_plan(step.runs, step.shapes)
+    plan = plan_step(step.step)
     assert plan.path == path, plan.reason
 
     with step.session() as session:
@@ -58,9 +58,12 @@ def test_every_path_trains_as_stock_does_however_the_steps_are_cut(name):
         np.testing.assert_equal(in_calls(step, session, loop, batches, [1, 2, 3]), expected)
 
         if path == "xla":
-            loop = fuse(step, session, xla=True)
+            loop = fuse(step, session, xla=True, verify=True)
             whole = in_calls(step, session, loop, batches, [STEPS])
-            assert_close(whole, expected)
+            assert (loop.fallback, loop.compiled_steps) == (None, STEPS)
+            if case is not steps.bias_before_normalisation:
+                assert_close(whole, expected)
+            assert_close(whole[1], expected[1])
             for cuts in ([1] * STEPS, [2, 3, 1]):
                 np.testing.assert_equal(in_calls(step, session, loop, batches, cuts), whole)
 
@@ -77,6 +80,7 @@ def test_it_stops_after_the_first_loss_that_is_not_finite(xla):
         done, loss = loop.run(STEPS)
         assert (done, session.run(step.net.step)) == (4, 4)
         assert np.isnan(loss) and loss.dtype == np.float32
+        assert (loop.fallback, loop.compiled_steps) == (None, 4 * xla)
         with pytest.raises(ValueError, match="steps must be"):
             loop.run(loop.capacity + 1)
 
@@ -108,50 +112,107 @@ def test_a_step_that_stock_refuses_raises_the_same_error_at_its_own_step(case, f
     batches[2][getattr(step.net, feed)].flat[0] = 99
     with pytest.raises(tf.errors.InvalidArgumentError) as stock:
         step.on_stock(batches)
-    assert choose_plan(step.runs, step.shapes).path == "xla"
+    assert plan_step(step.step).path == "xla"
     with step.session() as session:
         loop = fuse(step, session, xla)
         fill(loop, batches)
         with pytest.raises(tf.errors.InvalidArgumentError) as ours:
             loop.run(STEPS)
         assert ours.value.op is stock.value.op
-        assert loop.completed == 2
+        assert (loop.completed, loop.compiled_steps) == (2, 2 * xla)
         assert_close(session.run(step.variables), step.on_stock(batches[:2])[0])
 
 
-def checked_after_the_update(net):
-    with tf.control_dependencies(net.train()):
-        return [tf.Assert(net.step.read_value() < 3, ["late"])]
+def test_a_check_may_follow_the_update():
+    def checked(net):
+        with tf.control_dependencies(net.train()):
+            return [tf.Assert(net.step.read_value() < 3, ["late"])]
 
-
-@pytest.mark.parametrize("case", [steps.sparse, checked_after_the_update])
-def test_what_xla_cannot_run_is_refused_before_anything_changes(case):
-    step = steps.build(case)
+    step = steps.build(checked)
     with step.session() as session:
-        before = session.run(step.variables)
-        with pytest.raises(CannotFuse, match="XLA cannot compile"):
-            fuse(step, session, xla=True)
-        np.testing.assert_equal(session.run(step.variables), before)
-        session.run(step.runs[0].fetches, step.batches(1)[0])
-        assert session.run(step.net.step) == 1
-        assert session.graph.finalized
+        loop = fuse(step, session, xla=True)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="late"):
+            loop.run(STEPS)
+        assert (loop.compiled_steps, session.run(step.net.step)) == (2, 3)
 
 
-def test_compiling_leaves_the_users_graph_as_it_was():
+def spoil(monkeypatch, kind, change):
+    """Make XLA get one type of op wrong."""
+    build = forms.build
+
+    def wrong(node, inputs):
+        outputs = build(node, inputs)
+        return [change(outputs[0], inputs)] if node.op.type == kind else outputs
+
+    monkeypatch.setattr(forms, "build", wrong)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [(lambda value, _: value * 1.01, "different values"), (lambda *_: 1 / 0, "cannot compile")],
+)
+def test_a_step_that_xla_gets_wrong_is_run_plainly_from_the_start(monkeypatch, change, reason):
+    spoil(monkeypatch, "TanhGrad", change)
+    step = steps.build(steps.decayed_momentum)
+    batches = step.batches(STEPS)
+    with step.session() as session:
+        loop = fuse(step, session, xla=True, verify=True)
+        actual = in_calls(step, session, loop, batches, [STEPS])
+    np.testing.assert_equal(actual, step.on_stock(batches))
+    assert reason in loop.fallback
+    assert loop.compiled_steps == 0
+
+
+@pytest.mark.parametrize("cuts", [[STEPS], [1] * STEPS])
+def test_a_nan_that_only_xla_makes_reaches_no_variable(monkeypatch, cuts):
+    # It arises in a gradient, so the loss of its own step is finite.
+    spoil(monkeypatch, "TanhGrad", lambda value, i: value * (0 / (1 - i[0][0, 0] ** 2) + 1))
+    step = steps.build(steps.adam)
+    batches = step.batches(STEPS)
+    batches[3][step.net.x][0, 0] = 1e6
+    with step.session() as session:
+        loop = fuse(step, session, xla=True, verify=True)
+        actual = in_calls(step, session, loop, batches, cuts)
+    assert_close(actual, step.on_stock(batches))
+    assert "different values" in loop.fallback
+    assert loop.compiled_steps == 3
+
+
+def test_an_infinity_that_the_program_stores_keeps_steps_compiled():
+    def stores(net):
+        last = tf.Variable(0.0, trainable=False, use_resource=True)
+        return [tf.group(net.train(), last.assign(1 / tf.cast(net.y[0], tf.float32)))]
+
+    step = steps.build(stores)
+    batches = step.batches(STEPS)
+    for batch, label in zip(batches, [1, 0, 0, 2, 0, 1], strict=True):
+        batch[step.net.y][0] = label
+    with step.session() as session:
+        loop = fuse(step, session, xla=True)
+        whole = in_calls(step, session, loop, batches, [STEPS])
+        np.testing.assert_equal(in_calls(step, session, loop, batches, [1] * STEPS), whole)
+    assert (loop.fallback, loop.compiled_steps) == (None, 2 * STEPS)
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_undoing_puts_back_what_steps_wrote(resource):
+    step = steps.build(steps.adam, resource=resource)
+    with step.session() as session:
+        loop = fuse(step, session, xla=False)
+        with loop.undoing():
+            loop.run(2)
+            assert session.run(step.net.step) == 2
+        np.testing.assert_equal(session.run(step.variables), step.initial)
+
+
+def test_compiling_adds_nothing_to_the_users_graph():
     step = steps.build(steps.dropout)
-    graph = step.net.x.graph
-
-    def collections():
-        return {
-            k: items for k in graph.get_all_collection_keys() if (items := graph.get_collection(k))
-        }
-
-    nodes, before = [op.node_def for op in graph.get_operations()], collections()
+    before = step.net.x.graph.as_graph_def()
     with step.session() as session:
-        fuse(step, session, xla=True)
-    assert [op.node_def for op in graph.get_operations()[: len(nodes)]] == nodes
-    assert collections() == before
-    assert graph.finalized
+        loop = fuse(step, session, xla=True, verify=True)
+        loop.run(1)
+    assert loop.compiled_steps == 1
+    assert step.net.x.graph.as_graph_def() == before
 
 
 @pytest.mark.parametrize(
@@ -165,12 +226,13 @@ def test_random_draws_under_xla_are_those_of_the_cpu_kernels(graph, kind, tolera
     with tf.Session() as session:
         session.run(drawn.initializer)
         run = Signature((key,), (drawn.assign(draw).op,))
-        loop = FusedLoop(session, [run], {key: (1,)}, loss=None, xla=True)
+        loop = Block(session, Step((run,), {key: (1,)}), compiled=True, verify=False)
         for value in np.random.default_rng(0).integers(2**64, size=5, dtype=np.uint64):
             loop.buffers[key][0] = value
             assert loop.run(1) == (1, None)
             expected = session.run(draw, {key: [value]})
             np.testing.assert_allclose(session.run(drawn), expected, rtol=0, atol=tolerance)
+        assert loop.compiled_steps == 5
 
 
 def test_buffers_hold_any_feed_and_stay_small(graph):
@@ -179,7 +241,8 @@ def test_buffers_hold_any_feed_and_stay_small(graph):
     run = Signature((text, large), (total.assign_add(tf.strings.length(text)).op,))
     with tf.Session() as session:
         session.run(total.initializer)
-        loop = FusedLoop(session, [run], {text: (), large: (10**6,)}, loss=None, xla=False)
+        step = Step((run,), {text: (), large: (10**6,)})
+        loop = Block(session, step, compiled=False, verify=False)
         assert loop.capacity == 2
         assert loop.buffers[large].ctypes.data % 64 == 0
         loop.buffers[text][:] = [b"four", b"three"]

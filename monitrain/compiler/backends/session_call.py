@@ -1,0 +1,102 @@
+"""One signature as a call that the session has prepared, with the passes applied."""
+
+import functools
+import logging
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from monitrain._tf.compiler import Endpoints, PreparedRun, session_config
+from monitrain.compiler import costs, passes
+from monitrain.compiler.draft import Draft
+from monitrain.compiler.step import Shapes
+from monitrain.graph import Signature, op_of
+
+logger = logging.getLogger("monitrain")
+
+Call: TypeAlias = Callable[[Sequence[Any], tf.compat.v1.RunMetadata | None], list[Any]]
+
+_MAX_COPIED = 250_000  # Elements. `Session.run` is slower to call, but hands results over uncopied.
+_SESSION_HANDLE_OPS = {"GetSessionHandle", "GetSessionHandleV2", "GetSessionTensor"}
+
+# A session keeps the ops that it is given, so it is given each rewritten run only once.
+_installed: weakref.WeakKeyDictionary[Any, dict[Hashable, Endpoints]] = weakref.WeakKeyDictionary()
+
+
+def supports(signature: Signature, graph: tf.Graph) -> bool:
+    """False for what only `Session.run` converts, or refuses in the right words."""
+    ops = [op_of(fetch) for fetch in signature.fetches]
+    users = [op for feed in signature.feeds if feed.dtype == tf.string for op in feed.consumers()]
+    return (
+        not set(signature.fetches) <= set(signature.feeds)
+        and all(op.graph is graph and graph.is_fetchable(op) for op in ops)
+        and all(feed.graph is graph and graph.is_feedable(feed) for feed in signature.feeds)
+        and not any(op.type in _SESSION_HANDLE_OPS for op in ops + users)
+    )
+
+
+class SessionCall:
+    """The prepared forms of one signature: one for each choice of passes that its shapes make."""
+
+    def __init__(self, session: tf.compat.v1.Session, signature: Signature) -> None:
+        self._session, self._config = session, session_config(session)
+        self._fetches = [session.graph.as_graph_element(fetch) for fetch in signature.fetches]
+        fed = set(signature.feeds)
+        computed = [fetch for fetch in dict.fromkeys(self._fetches) if fetch not in fed]
+        self._tensors = [fetch for fetch in computed if not isinstance(fetch, tf.Operation)]
+        targets = [fetch for fetch in computed if isinstance(fetch, tf.Operation)]
+        self._run = Signature(signature.feeds, (*self._tensors, *targets))
+        self._offered = offered = passes.candidates(self._run, self._config)
+        self._choose = functools.lru_cache(maxsize=1024)(
+            lambda shapes: passes.choose(offered, dict(zip(signature.feeds, shapes, strict=True)))
+        )
+        self._calls: dict[Hashable, Call | None] = {}
+
+    def prepared(self, values: Sequence[Any], options: bytes) -> Call | None:
+        """The call for these values and serialised `RunOptions`. None if `Session.run` is best."""
+        work = self._choose(tuple(map(np.shape, values))) if self._offered else ()
+        if options and not work:
+            return None
+        if (work, options) not in self._calls:
+            shapes = dict(zip(self._run.feeds, map(np.shape, values), strict=True))
+            self._calls[work, options] = self._prepare(work, shapes, options)
+        return self._calls[work, options]
+
+    def _prepare(self, work: passes.Work, shapes: Shapes, options: bytes) -> Call | None:
+        session, run = self._session, self._run
+        if not work and costs.elements(self._tensors, shapes) > _MAX_COPIED:
+            return None
+        inline = not (options or session.sess_str) and costs.runs_inline(run, shapes, self._config)
+        prepare = functools.partial(PreparedRun, session, inline=inline, options=options)
+        if work:
+            try:
+                return self._as_call(prepare(self._rewritten(work)))
+            except (ValueError, tf.errors.OpError) as error:
+                applied = ", ".join(rewriter.name for rewriter, _ in work)
+                logger.warning("Running the ops as written, without %s: %s", applied, error)
+        return self._as_call(prepare(Endpoints.of(run.feeds, run.fetches)))
+
+    def _rewritten(self, work: passes.Work) -> Endpoints:
+        known = _installed.setdefault(self._session, {})
+        key = (self._run.feeds, self._run.fetches, work)
+        if key not in known:
+            draft = Draft(self._session.graph, self._run)
+            passes.apply(work, draft)
+            known[key] = draft.install(self._session).endpoints(draft.feeds, draft.fetches)
+        return known[key]
+
+    def _as_call(self, prepared: PreparedRun) -> Call:
+        place = {tensor: i for i, tensor in enumerate([*self._tensors, *self._run.feeds])}
+        places = [place.get(fetch, -1) for fetch in self._fetches]
+        run = prepared.run
+
+        def call(values: Sequence[Any], metadata: tf.compat.v1.RunMetadata | None) -> list[Any]:
+            # An array from a prepared run may be the very memory of a variable, constant or feed.
+            found = [v.copy() if type(v) is np.ndarray else v for v in run(values, metadata)]
+            found += (*values, None)
+            return [found[i] for i in places]
+
+        return call

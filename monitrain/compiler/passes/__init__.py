@@ -1,0 +1,55 @@
+"""Faster forms of ops, for every run that a `Runner` prepares.
+
+To add one, write a `Pass` in a file of its own and list it in `PASSES`.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import tensorflow as tf
+
+from monitrain.compiler.draft import Draft
+from monitrain.compiler.passes.base import Pass
+from monitrain.compiler.step import Shapes
+from monitrain.graph import Signature, draws, upstream
+
+# In the order in which they are applied.
+PASSES: list[Pass] = []
+
+Work: TypeAlias = tuple[tuple[Pass, tuple[tf.Operation, ...]], ...]  # Passes, each with its ops.
+
+
+def candidates(signature: Signature, config: tf.compat.v1.ConfigProto) -> Work:
+    """The ops that each pass may want, whatever the shapes."""
+    found = [(p, [op for op in signature.ops if op.type in p.op_types]) for p in PASSES]
+    found = [(p, ops) for p, ops in found if ops and p.suits(config)]
+    if not found:
+        return ()
+    # A random op stays the user's. It can be given new inputs, but not new ops to wait for.
+    random = list(filter(draws, signature.ops))
+    awaited = upstream((other for op in random for other in op.control_inputs), signature.feeds)
+    fixed = {*random, *awaited}
+    return tuple((p, tuple(op for op in ops if op not in fixed)) for p, ops in found)
+
+
+def choose(offered: Work, shapes: Shapes) -> Work:
+    """The part of `offered` that the passes want for these shapes."""
+    wanted = ((p, tuple(op for op in ops if p.wants(op, shapes))) for p, ops in offered)
+    return tuple((p, ops) for p, ops in wanted if ops)
+
+
+def names(
+    runs: Sequence[Signature], shapes: Shapes, config: tf.compat.v1.ConfigProto
+) -> tuple[str, ...]:
+    """The passes that apply to any of `runs`."""
+    chosen = {p for run in runs for p, _ in choose(candidates(run, config), shapes)}
+    return tuple(p.name for p in PASSES if p in chosen)
+
+
+def apply(work: Work, draft: Draft) -> None:
+    """Do `work`, which names the user's ops, on their copies."""
+    with draft.graph.as_default():
+        for rewriter, ops in work:
+            needed = draft.ops()
+            if left := [copy for copy in map(draft.copy_of, ops) if copy in needed]:
+                rewriter.rewrite(draft, left)
