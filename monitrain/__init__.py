@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from monitrain import builtin, checkpoints, flags, hooks, sklearn
+    from monitrain import builtin, checkpoints, flags, hooks, sklearn, tf1
     from monitrain.cli import main
     from monitrain.compiler.kernels import use_fast_kernels
     from monitrain.config import Config, WarmStart
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from monitrain.feeds import FeedConflictError, FeedValueError, MissingFeedError
     from monitrain.model import InOrder, Model, call_layer
     from monitrain.result import Result
-    from monitrain.session import MonitoredTrainingSession
+    from monitrain.session import MonitoredTrainingSession, Session
     from monitrain.sweeps import sweep
     from monitrain.trainer import Trainer
 
@@ -40,6 +40,7 @@ _HOMES = {
     "MonitrainError": "errors",
     "RecoveryError": "errors",
     "Result": "result",
+    "Session": "session",
     "Trainer": "trainer",
     "UsageError": "errors",
     "WarmStart": "config",
@@ -49,7 +50,7 @@ _HOMES = {
     "sweep": "sweeps",
     "use_fast_kernels": "compiler.kernels",
 }
-_SUBPACKAGES = ("builtin", "checkpoints", "flags", "hooks", "sklearn")
+_SUBPACKAGES = ("builtin", "checkpoints", "flags", "hooks", "sklearn", "tf1")
 
 
 def __getattr__(name: str) -> Any:

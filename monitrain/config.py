@@ -94,3 +94,8 @@ class Config(_Options):
         None, WarmStart, "Take the first weights from this run directory or checkpoint."
     )
     freeze: Iterable[str] = _option((), tuple, "Do not train variables that match these patterns.")
+
+
+def debug_requested() -> bool:
+    """Whether the environment turns `debug_numerics` on, for programs that have no `Config`."""
+    return os.environ.get("MONITRAIN_DEBUG", "0") not in ("", "0")

@@ -23,6 +23,10 @@ class Schedule:
         self._also: float = math.inf
         self.restart(0)
 
+    @property
+    def every_step(self) -> bool:
+        return self._every_steps == 1 or self._every_secs == 0
+
     def restart(self, step: int) -> None:
         """Count from `step` and from now."""
         steps, secs = self._every_steps, self._every_secs

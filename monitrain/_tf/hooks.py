@@ -1,5 +1,6 @@
 """Private parts of TensorFlow's own hooks and of its cache of summary writers."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -43,3 +44,22 @@ def reopen_on_use(writer: tf.compat.v1.summary.FileWriter, suffix: Callable[[], 
         cached_writers().setdefault(writer.get_logdir(), writer)
 
     writer._warn_if_event_writer_is_closed = reopen
+
+
+def count_runs(session: tf.compat.v1.Session) -> list[int]:
+    """A one-item list that counts the calls of `run`, `eval` and `load` on `session` from now."""
+    if "_monitrain_runs" not in vars(session):
+        count = session._monitrain_runs = [0]
+        run, owner = type(session)._call_tf_sessionrun, weakref.proxy(session)
+
+        def counted(*args: Any) -> Any:
+            count[0] += 1
+            return run(owner, *args)
+
+        session._call_tf_sessionrun = counted
+    return session._monitrain_runs
+
+
+def stops_quietly_on_nan(hook: Any) -> bool:
+    """Whether it is a `NanTensorHook(fail_on_nan_loss=False)`."""
+    return isinstance(hook, tf.compat.v1.train.NanTensorHook) and not hook._fail_on_nan_loss

@@ -1,38 +1,18 @@
 """`Hook`, the base class for research code."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import tensorflow as tf
 
-from monitrain.runtime.member import PROTOCOL, Driven, at_step, unadapted
+from monitrain.runtime.entry import DeclaringHook, Redirect
+from monitrain.runtime.shared import Runtime
 from monitrain.runtime.stock import LoneHookAdapter
-from monitrain.runtime.view import RunView
 from monitrain.schedule import Schedule
 
 
-def _adapted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    """Route a stock session's call through an adapter, which knows schedules and the run."""
-
-    @functools.wraps(method)
-    def call(hook: "Hook", *args: Any, **kwargs: Any) -> Any:
-        state = hook.__dict__
-        if name == "begin" and "_mt_joining" not in state:
-            state["_mt_adapter"] = LoneHookAdapter([hook])
-        adapter = state.pop("_mt_adapter", None)  # Absent while the adapter calls back.
-        if adapter is None:
-            return method(hook, *args, **kwargs)
-        try:
-            return getattr(adapter, name)(*args, **kwargs)
-        finally:
-            if name != "end":
-                state["_mt_adapter"] = adapter
-
-    return call
-
-
-class Hook(Driven):
+class Hook(DeclaringHook):
     """A `SessionRunHook` with a schedule, declared needs, saved state and a view of the run.
 
     Override the usual methods. Everything here is optional, and may also be set as a class
@@ -50,12 +30,13 @@ class Hook(Driven):
         run: The `RunView`, from `begin` on.
     """
 
-    every_steps: int | None = None
-    every_secs: float | None = None
-    fetches: Any = None
-    feeds: Mapping[Any, Any] | None = None
-    eval_feeds: Mapping[Any, Any] | None = None
-    run: RunView
+    _mt_schedule: Schedule | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        hook = super().__new__(cls)
+        # Only a stock session, which knows no schedules, calls this. Our driver goes past it.
+        vars(hook)["begin"] = Redirect(functools.partial(LoneHookAdapter.take_over, hook))
+        return hook
 
     def __init__(
         self,
@@ -76,24 +57,16 @@ class Hook(Driven):
         }
         self.__dict__.update({name: value for name, value in given.items() if value is not None})
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls._mt_written = {name: vars(cls)[name] for name in PROTOCOL if name in vars(cls)}
-        for name in PROTOCOL:
-            setattr(cls, name, _adapted(name, unadapted(cls, name)))
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy belongs to no run."""
+        items = ((k, v) for k, v in vars(self).items() if k not in ("run", "runtime"))
+        return {name: value for name, value in items if not isinstance(value, Redirect)}
 
     def begin(self) -> None:
         """Called once, while ops can still be added to the graph."""
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
         """Called when variables and hook state are ready, and again after each recovery."""
-
-    def before_run(self, run_context: Any) -> Any:
-        """Called before each scheduled step; returns a `SessionRunArgs` or None."""
-        return tf.compat.v1.train.SessionRunArgs(self.fetches, at_step(self.feeds, self.run.step))
-
-    def after_run(self, run_context: Any, run_values: Any) -> None:
-        """Called after each scheduled step, with what was fetched in `run_values.results`."""
 
     def end(self, session: tf.compat.v1.Session) -> None:
         """Called when training has finished. The Trainer then takes its final checkpoint."""
@@ -112,3 +85,21 @@ class Hook(Driven):
         """Add one step to the schedule. Call it in `after_create_session` or later."""
         if self._mt_schedule:
             self._mt_schedule.also_at(step)
+
+
+class BuiltinHook(Hook):
+    """The base of monitrain's own hooks, which work together through `runtime`.
+
+    Attributes:
+        state_key: What the hook's state is saved under. It is fixed, so that renaming the class
+            loses nothing. A user's subclass is saved under its own name.
+        chief_only: Whether it writes to the run directory, and so runs on one task of a cluster.
+    """
+
+    state_key: str
+    chief_only = False
+    runtime: Runtime
+
+    def attach(self, runtime: Runtime) -> None:
+        super().attach(runtime)
+        self.__dict__["runtime"] = runtime

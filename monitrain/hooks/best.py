@@ -16,23 +16,28 @@ class KeepBestHook(MetricWatcher):
     `evaluate`, `predict` and `export` choose it with `checkpoint="best"`.
     """
 
+    state_key = "KeepBestHook"
+    chief_only = True
+
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
         super().after_create_session(session, coord)
-        if self.run.find(KeepBestHook)[0] is not self:
+        if self.runtime.find(KeepBestHook)[0] is not self:
             raise UsageError("A run has one best checkpoint, so it takes one KeepBestHook.")
 
     def judged(self, improved: bool) -> None:
-        if not self.run.find(CheckpointSaverHook):
+        if not self.runtime.find(CheckpointSaverHook):
             raise UsageError(
                 "KeepBestHook has nowhere to save. Give mt.MonitoredTrainingSession a "
                 "checkpoint_dir, or add an mt.hooks.CheckpointSaverHook."
             )
         if improved:
-            main_saver(self.run).request(pin="best")
+            main_saver(self.runtime).request(pin="best")
 
 
 class EarlyStoppingHook(MetricWatcher):
     """Stops once `patience` values in a row have not improved on the best."""
+
+    state_key = "EarlyStoppingHook"
 
     def __init__(
         self,

@@ -15,15 +15,15 @@ from monitrain.data import Source, kept, open_source
 from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker
 from monitrain.graph import upstream
-from monitrain.hooks.base import Hook
+from monitrain.hooks.base import BuiltinHook, Hook
 from monitrain.measures import measures
+from monitrain.runtime.entry import feeds_at
 from monitrain.runtime.evaluator import Evaluator, Feeds, batches_of, require_an_end
-from monitrain.runtime.member import at_step
-from monitrain.runtime.view import RunView
+from monitrain.runtime.shared import Runtime
 from monitrain.schedule import NEVER
 
 
-class EvalHook(Hook):
+class EvalHook(BuiltinHook):
     """Evaluates on schedule and at the end. Training goes on exactly as it would without it.
 
     Args:
@@ -39,6 +39,8 @@ class EvalHook(Hook):
     Attributes:
         history: `(step, {metric: value})` for each evaluation.
     """
+
+    state_key = "EvalHook"
 
     def __init__(
         self,
@@ -110,9 +112,9 @@ class EvalHook(Hook):
         if problem := self.problems():
             raise problem
         if self._owed:
-            self.run.defer(self._evaluate)
-        elif self.run.model:  # Elsewhere the user's code may still have tables to fill.
-            self.run.defer(lambda: self.rehearse(session))
+            self.runtime.defer(self._evaluate)
+        elif not self.runtime.user_loop:  # The user's own loop may still have tables to fill.
+            self.runtime.defer(lambda: self.rehearse(session))
 
     def rehearse(self, session: v1.Session) -> None:
         """Evaluate a batch or two, to fail now if it ever would."""
@@ -145,10 +147,12 @@ class EvalHook(Hook):
         run = self.run
         try:
             with self._open() as source:
-                batches = _until_signal(batches_of(source, self._inputs, self._max_batches), run)
+                batches = batches_of(source, self._inputs, self._max_batches)
+                batches = _until_signal(batches, self.runtime)
                 found = self._evaluator.evaluate(run.session, self._runner, batches, self._extra)
         except _Signalled:
-            self._owed, run.revision = True, run.revision + 1
+            self._owed = True
+            self.runtime.state.note_change()
             return
         self._results[run.step], self._evaluated, self._owed = found, run.step, False
         run.log({f"{self.name}/{metric}": value for metric, value in found.items()})
@@ -173,7 +177,7 @@ class EvalHook(Hook):
     def _extra(self, batch: int) -> Feeds:
         named = self.run.model.inputs if self.run.model else {}
         constants = {named.get(key, key): value for key, value in self._constants.items()}
-        return eval_feeds(self.run, batch) | constants
+        return eval_feeds(self.runtime, batch) | constants
 
 
 class AccuracyHook(EvalHook):
@@ -184,6 +188,8 @@ class AccuracyHook(EvalHook):
         logits: A score for each class, or a single logit for two classes.
         **options: As for `EvalHook`.
     """
+
+    state_key = "AccuracyHook"
 
     def __init__(self, labels: tf.Tensor, logits: tf.Tensor, data: Any, **options: Any) -> None:
         super().__init__(None, data, **options)
@@ -203,9 +209,9 @@ class _Signalled(Exception):
     pass
 
 
-def _until_signal(batches: Iterable[Feeds], run: RunView) -> Iterator[Feeds]:
+def _until_signal(batches: Iterable[Feeds], runtime: Runtime) -> Iterator[Feeds]:
     for batch in batches:
-        if run.signalled():
+        if runtime.signalled():
             raise _Signalled
         yield batch
 
@@ -228,13 +234,13 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, numbers.Number | np.generic)
 
 
-def eval_feeds(run: RunView, batch: int) -> dict[Any, Any]:
+def eval_feeds(runtime: Runtime, batch: int) -> dict[Any, Any]:
     """What the run feeds any evaluation or prediction, besides its data."""
-    feeds = dict(run.eval_noise(batch))
-    if run.model and run.model.training is not None:
-        feeds[run.model.training] = False
-    for hook in run.find(Hook):
-        feeds |= at_step(hook.eval_feeds, run.step)
+    feeds = dict(runtime.eval_noise(batch))
+    if runtime.model and runtime.model.training is not None:
+        feeds[runtime.model.training] = False
+    for hook in runtime.find(Hook):
+        feeds |= feeds_at(hook.eval_feeds, runtime.state.step)
     return feeds
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from monitrain.hooks.base import Hook
-from monitrain.runtime.member import Defaults
+from monitrain.hooks.base import BuiltinHook
+from monitrain.runtime.entry import DefaultFeeds
 
 
-class FeedHook(Hook):
+class FeedHook(BuiltinHook):
     """Feeds every run.
 
     Args:
@@ -17,6 +17,8 @@ class FeedHook(Hook):
         eval_feeds: What evaluation and prediction are fed, such as a `keep_prob` of 1.
     """
 
+    state_key = "FeedHook"
+
     def __init__(
         self,
         feeds: Mapping[Any, Any],
@@ -24,4 +26,4 @@ class FeedHook(Hook):
         default: bool = False,
         eval_feeds: Mapping[Any, Any] | None = None,
     ) -> None:
-        super().__init__(feeds=Defaults(feeds) if default else feeds, eval_feeds=eval_feeds)
+        super().__init__(feeds=DefaultFeeds(feeds) if default else feeds, eval_feeds=eval_feeds)

@@ -6,12 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain.errors import UsageError
-from monitrain.hooks.base import Hook
+from monitrain.hooks.base import BuiltinHook
 from monitrain.hooks.watcher import MetricWatcher
 
 
-class LearningRateHook(Hook):
+class LearningRateHook(BuiltinHook):
     """Feeds `tensor` with `schedule(steps completed)`, and logs it as "learning_rate"."""
+
+    state_key = "LearningRateHook"
 
     logged_names = ("learning_rate",)
 
@@ -20,11 +22,11 @@ class LearningRateHook(Hook):
         self._rate = schedule
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
-        self.run.metrics.subscribe(self._log)
+        self.runtime.metrics.subscribe(self._log)
 
     def _log(self, step: int, values: Mapping[str, float]) -> None:
         # Going along with other metrics needs no step of its own.
-        if step and "learning_rate" not in values:
+        if step != self.runtime.first_step and "learning_rate" not in values:
             self.run.log({"learning_rate": self._rate(step - 1)})
 
 
@@ -34,6 +36,8 @@ class ReduceOnPlateauHook(MetricWatcher):
     Attributes:
         rate: The current rate, also logged as "learning_rate".
     """
+
+    state_key = "ReduceOnPlateauHook"
 
     logged_names = ("learning_rate",)
 

@@ -16,6 +16,8 @@ class OptunaPruningHook(MetricWatcher):
         metric: As for `EarlyStoppingHook`.
     """
 
+    state_key = "OptunaPruningHook"
+
     def __init__(self, trial: Any, metric: str = "loss") -> None:
         optuna = import_extra("optuna", extra="optuna", feature="OptunaPruningHook")
         super().__init__(metric, mode="min")  # Only Optuna's verdict is used.
@@ -25,5 +27,5 @@ class OptunaPruningHook(MetricWatcher):
     def judged(self, improved: bool) -> None:
         step, value = self.run.metrics.history[self._name()][-1]
         self.trial.report(value, step)
-        if not self.run.stop_reason and self.trial.should_prune():
+        if not self.runtime.state.stop_reason and self.trial.should_prune():
             raise self._pruned(f"Pruned at step {step}, where {self.metric} was {value:.4g}.")

@@ -12,10 +12,10 @@ from tensorflow.compat import v1
 from monitrain._tf.graph import editing
 from monitrain.checkpoints import Checkpoint, Checkpointer, list_checkpoints
 from monitrain.errors import CheckpointError, DivergedError, UsageError
-from monitrain.hooks.base import Hook
+from monitrain.hooks.base import BuiltinHook
 from monitrain.hooks.evaluation import EvalHook
-from monitrain.runtime.step import find_global_step
-from monitrain.runtime.view import RunView
+from monitrain.runtime.global_step import find_global_step
+from monitrain.runtime.shared import Runtime
 from monitrain.schedule import NEVER
 
 logger = logging.getLogger("monitrain")
@@ -23,12 +23,14 @@ logger = logging.getLogger("monitrain")
 _QUICK_SAVE_BYTES = 16 << 20
 
 
-class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
+class CheckpointSaverHook(BuiltinHook, v1.train.CheckpointSaverHook):
     """Resumes from its directory, and saves at the start, on schedule and however the run ends.
 
     It takes the arguments of the stock hook. A checkpoint is taken when every hook has seen its
     step, and holds their state. `save_steps` and `save_secs` may both be given, or neither.
     """
+
+    state_key = "CheckpointSaverHook"
 
     is_main = False  # Whether its directory is the run's own, where there are several savers.
 
@@ -74,16 +76,16 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
                 )
             checkpointer.open()
             self._checkpointer = checkpointer
-            self.run.resources.callback(self._release)
-            if self.run.model is None:
-                self.run.directory = self.run.directory or self.directory
+            self.runtime.resources.callback(self._release)
+            if self.runtime.user_loop:
+                self.runtime.directory = self.run.directory or self.directory
         return self._checkpointer
 
     def restore(self, session: v1.Session) -> Checkpoint | None:
         """Load the newest good checkpoint into the variables and the hooks."""
         self._restored = self.open(session.graph).restore(session)
         if self._restored:
-            self.run.load_state_dict(self._restored.state())
+            self.runtime.load_state_dict(self._restored.state())
         return self._restored
 
     def resume_in(self, session: v1.Session) -> None:
@@ -96,7 +98,7 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self.open(session.graph)
         if self._restored and self._restored.step == self.run.step:
-            self._saved = (self.run.step, self.run.revision)
+            self._saved = (self.run.step, self.runtime.state.revision)
         else:
             self.request()
 
@@ -104,35 +106,39 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
         self.request()
 
     def end(self, session: v1.Session) -> None:
-        if self.run.model is None:  # As in stock, later hooks find the final checkpoint.
+        if self.runtime.user_loop:  # As in stock, later hooks find the final checkpoint.
             self._finish()
-        self.run.defer(self._save if self.run.model is None else self._finish)
+        self.runtime.defer(self._save if self.runtime.user_loop else self._finish)
 
     def on_exception(self, error: BaseException) -> None:
-        self.run.deferred.pop(self._save_on_schedule, False)
+        self.runtime.deferred.pop(self._save_on_schedule, False)
         if isinstance(error, DivergedError | v1.train.NanLossDuringTrainingError):
             return
         if not self._checkpointer or not self._saved:  # It failed while starting.
             return
-        if self.run.torn:
+        if self.runtime.state.partial_update:
             logger.warning("The last step broke off midway, so it is not saved.")
         else:
-            self.run.defer(self._save)
+            self.runtime.defer(self._save)
 
     def request(self, *, pin: str | None = None) -> None:
         """Save when every hook has seen this step. A pinned checkpoint is never rotated out."""
         self._pins.update([pin] if pin else [])
-        self.run.defer(self._save_on_schedule)
+        self.runtime.defer(self._save_on_schedule)
 
     def _save_on_schedule(self) -> None:
-        if self.run.model is None:
+        if self.runtime.user_loop:
             # A user's own loop may look for the file at once, as it could with stock.
             sizes = (
                 v.shape.num_elements() or 0
                 for v in self.run.session.graph.get_collection("variables")
             )
-            self._save(wait=bool(self.run.stop_reason) or 4 * sum(sizes) < _QUICK_SAVE_BYTES)
-        elif not self.run.stop_reason or any(e.has_work_left for e in self.run.find(EvalHook)):
+            self._save(
+                wait=bool(self.runtime.state.stop_reason) or 4 * sum(sizes) < _QUICK_SAVE_BYTES
+            )
+        elif not self.runtime.state.stop_reason or any(
+            e.has_work_left for e in self.runtime.find(EvalHook)
+        ):
             self._save(wait=False)  # Otherwise the final save is moments away.
 
     def _finish(self) -> None:
@@ -141,29 +147,29 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
             listener.end(self.run.session, self.run.step)
 
     def _save(self, wait: bool = True) -> None:
-        with self.run.saving:
+        with self.runtime.saving:
             checkpointer = self.open(self.run.session.graph)
-            if self._pins or self._saved != (self.run.step, self.run.revision):
+            if self._pins or self._saved != (self.run.step, self.runtime.state.revision):
                 self._write(checkpointer)
             if wait:
                 checkpointer.wait()
 
     def _write(self, checkpointer: Checkpointer) -> None:
-        run = self.run
+        run, runtime = self.run, self.runtime
         for listener in self._listeners:
             listener.before_save(run.session, run.step)
-        for writer in run.writers:  # So that no curve has a gap before a checkpoint.
+        for writer in runtime.writers:  # So that no curve has a gap before a checkpoint.
             with contextlib.suppress(CheckpointError):  # The weights matter more.
                 writer.flush()
         try:
-            checkpointer.save(run.session, run.step, run.state_dict(), pin=self._pins)
+            checkpointer.save(run.session, run.step, runtime.state_dict(), pin=self._pins)
         except DivergedError as error:
-            if "NanTensorHook" not in (run.stop_reason or ""):
+            if "NanTensorHook" not in (runtime.state.stop_reason or ""):
                 raise
             logger.warning("%s", error)  # The user asked for a quiet stop on NaN.
-            self._saved = (run.step, run.revision)
+            self._saved = (run.step, runtime.state.revision)
             return
-        self._saved, self._pins = (run.step, run.revision), set()
+        self._saved, self._pins = (run.step, runtime.state.revision), set()
         for listener in self._listeners:
             checkpointer.wait()
             if listener.after_save(run.session, run.step):
@@ -175,6 +181,6 @@ class CheckpointSaverHook(Hook, v1.train.CheckpointSaverHook):
             checkpointer.close()
 
 
-def main_saver(run: RunView) -> CheckpointSaverHook:
+def main_saver(runtime: Runtime) -> CheckpointSaverHook:
     """Of a run's savers, the one that it resumes from."""
-    return max(run.find(CheckpointSaverHook), key=lambda saver: saver.is_main)
+    return max(runtime.find(CheckpointSaverHook), key=lambda saver: saver.is_main)

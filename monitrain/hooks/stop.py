@@ -5,13 +5,15 @@ from typing import Any
 from tensorflow.compat import v1
 
 from monitrain.errors import UsageError
-from monitrain.hooks.base import Hook
-from monitrain.runtime.step import find_global_step
+from monitrain.hooks.base import BuiltinHook
+from monitrain.runtime.global_step import find_global_step
 from monitrain.schedule import NEVER
 
 
-class StopAtStepHook(Hook, v1.train.StopAtStepHook):
+class StopAtStepHook(BuiltinHook, v1.train.StopAtStepHook):
     """Stops at `last_step`, or `num_steps` after the start. A finished job takes no step."""
+
+    state_key = "StopAtStepHook"
 
     every_steps = NEVER
 
@@ -28,11 +30,14 @@ class StopAtStepHook(Hook, v1.train.StopAtStepHook):
             self.last_step = None
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
-        self.run.defer(self._aim)  # A later hook may yet restore or reset the step.
+        self.runtime.defer(self._aim)  # A later hook may yet restore or reset the step.
+
+    def aim(self, step: int) -> int:
+        """Where it stops a run that is at `step`."""
+        return step + (self.num_steps or 0) if self.last_step is None else self.last_step
 
     def _aim(self) -> None:
-        if self.last_step is None:
-            self.last_step = self.run.step + (self.num_steps or 0)
+        self.last_step = self.aim(self.run.step)
         self.also_run_at(self.last_step)
         if self.run.step >= self.last_step:
             self.run.request_stop("last_step")

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -10,8 +10,8 @@ from tensorflow.compat import v1
 
 from monitrain._tf.hooks import cached_writers, reopen_on_use
 from monitrain.errors import CheckpointError
-from monitrain.hooks.base import Hook
-from monitrain.runtime.view import RunView
+from monitrain.hooks.base import BuiltinHook
+from monitrain.runtime.shared import Runtime
 from monitrain.schedule import NEVER
 
 _LARGEST_CONSTANT_SHOWN = 1024  # Bytes. The graph view needs a constant's shape, not its value.
@@ -39,17 +39,28 @@ class _Writer(v1.summary.FileWriter):
             ) from error
 
 
-def open_writer(run: RunView, directory: str) -> v1.summary.FileWriter:
+def open_writer(runtime: Runtime, directory: str) -> v1.summary.FileWriter:
     """The directory's writer, which stock hooks share. It is closed with the session."""
     cache = cached_writers()
     if directory not in cache:
         with tf.Graph().as_default():  # A FileWriter refuses to be made in eager mode.
             cache[directory] = _Writer(directory, filename_suffix=_suffix())
-        run.resources.callback(close_writer, directory)
-    if cache[directory] not in run.writers:
-        run.writers.append(cache[directory])
-        run.resources.callback(run.writers.remove, cache[directory])
+        runtime.resources.callback(close_writer, directory)
+    if cache[directory] not in runtime.writers:
+        runtime.writers.append(cache[directory])
+        runtime.resources.callback(runtime.writers.remove, cache[directory])
     return cache[directory]
+
+
+@contextlib.contextmanager
+def closing_new_writers(runtime: Runtime) -> Iterator[None]:
+    """Close, with the session, the writers opened inside. Stock hooks never close theirs."""
+    known = set(cached_writers())
+    try:
+        yield
+    finally:
+        for directory in cached_writers().keys() - known:
+            runtime.resources.callback(close_writer, directory)
 
 
 def close_writer(directory: str) -> None:
@@ -83,8 +94,10 @@ def write_scalars(writer: v1.summary.FileWriter, step: int, values: Mapping[str,
     writer.add_summary(v1.Summary(value=scalars), step)
 
 
-class SummarySaverHook(Hook):
+class SummarySaverHook(BuiltinHook):
     """The session's summaries, on the steps that stock picks: the first run, then each interval."""
+
+    state_key = "SummarySaverHook"
 
     def __init__(
         self, directory: str, scaffold: v1.train.Scaffold, steps: int | None, secs: float | None
@@ -93,7 +106,7 @@ class SummarySaverHook(Hook):
         self._timer = v1.train.SecondOrStepTimer(every_secs=secs, every_steps=steps)
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
-        self._writer = open_writer(self.run, self._directory)
+        self._writer = open_writer(self.runtime, self._directory)
         self._timer.reset()
         self._resumed_at = self.run.step or None  # That step is on the curves already.
 
@@ -110,7 +123,7 @@ class SummarySaverHook(Hook):
                 self._writer.add_summary(summary, self.run.step)
 
 
-class BoardHook(Hook):
+class BoardHook(BuiltinHook):
     """Writes the graph, the step rate and the metrics log.
 
     Args:
@@ -120,24 +133,26 @@ class BoardHook(Hook):
         every_steps: How often to write the step rate.
     """
 
+    state_key = "BoardHook"
+
     def __init__(self, directory: str, curves: Mapping[str, str], every_steps: int | None) -> None:
         super().__init__(every_steps=every_steps or NEVER)
         self._directory, self._curves = directory, curves
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
-        self._writers = {k: open_writer(self.run, path) for k, path in self._curves.items()}
-        self._writer = open_writer(self.run, self._directory)
+        self._writers = {k: open_writer(self.runtime, path) for k, path in self._curves.items()}
+        self._writer = open_writer(self.runtime, self._directory)
         for writer in {self._writer, *self._writers.values()}:
             mark_start(writer, self.run.step)
         write_graph(self._writer, session.graph)
-        self.run.metrics.subscribe(self._write)
+        self.runtime.metrics.subscribe(self._write)
         self._since = (self.run.step, time.monotonic())
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         (step, then), self._since = self._since, (self.run.step, time.monotonic())
         rate = (self.run.step - step) / max(self._since[1] - then, 1e-9)
         write_scalars(self._writer, self.run.step, {"global_step/sec": rate})
-        if self.run.model is None:
+        if self.runtime.user_loop:
             v1.logging.info("global_step/sec: %g", rate)
 
     def _write(self, step: int, values: Mapping[str, float]) -> None:

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain.feeds import FeedChecker, Request
-from monitrain.runtime.group import labels
-from monitrain.runtime.step import add_step_reads
+from monitrain.feeds import Request
+from monitrain.runtime.driver import labels
+from monitrain.runtime.global_step import add_step_reads
 from monitrain.runtime.stock import StockAdapter
 
 
@@ -31,9 +30,8 @@ class FeedValidatorHook(StockAdapter):
         feed_rules: Iterable[Callable[..., str | None]] = (),
     ) -> None:
         hooks = list(hooks)
-        super().__init__(list(flatten(hooks)))
-        self.check_feeds = check_feeds
-        self.feed_rules = [*feed_rules, *rules_of(hooks)]
+        super().__init__(list(flatten(hooks)), check_feeds, [*feed_rules, *rules_of(hooks)])
+        self.results: list[Any] = []
 
     def begin(self) -> None:
         super().begin()
@@ -41,26 +39,23 @@ class FeedValidatorHook(StockAdapter):
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         super().after_create_session(session, coord)
-        if not isinstance(session.run, _CheckedRun):
-            session.run = _CheckedRun(session.run)
-        self._checked_run = session.run
+        if not isinstance(session.run, _RunInterceptor):
+            session.run = _RunInterceptor(session.run)
+        self._interceptor = session.run
 
     def before_run(self, run_context: Any) -> Any:
-        turn = self._ask(run_context)
-        self._checked_run.waiting[self] = None
-        return turn.options and v1.train.SessionRunArgs(None, None, turn.options)
+        request = self.ask_hooks(run_context)
+        self._interceptor.waiting[self] = None
+        return request.options and v1.train.SessionRunArgs(None, None, request.options)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        self._tell(run_values, self._results)
-
-    def _checker(self, graph: tf.Graph) -> FeedChecker:
-        return FeedChecker(
-            graph, mode=self.check_feeds, rules=self.feed_rules, can_skip_hooks=False
-        )
+        self.tell_hooks(run_values, self.results)
 
 
-class _CheckedRun:
-    """Stands in for the raw session's `run`, the one place where all hooks' requests meet."""
+class _RunInterceptor:
+    """Stands in for the raw session's `run`, where all hooks' requests meet, to hand the run to
+    the stepper.
+    """
 
     def __init__(self, run: Callable[..., Any]) -> None:
         self._run = run
@@ -73,7 +68,7 @@ class _CheckedRun:
         if not (self.waiting and type(fetches) is dict and "caller" in fetches):
             return self._run(fetches, feed_dict, options, run_metadata)
         validators, self.waiting = list(self.waiting), {}
-        caller = validators[0]._turn.requests[0]
+        caller = validators[0].request.requests[0]
         others = [hook for hook in fetches if not isinstance(hook, str)]
         named = zip(self._name(others), others, strict=True)
         requests = [caller, *(Request(name, fetches[hook], None) for name, hook in named)]
@@ -84,12 +79,12 @@ class _CheckedRun:
         starts = []
         for validator in validators:
             starts.append(len(requests) - 1)
-            requests += validator._turn.requests[1:]
-        executor = validators[0]._executor
-        prepared = executor.checker.prepare(requests, validators[0]._turn.step)
-        results = executor.finish(prepared, executor.call(prepared, options, run_metadata))
+            requests += validator.request.requests[1:]
+        stepper = validators[0].stepper
+        prepared = stepper.checker.prepare(requests, validators[0].request.step)
+        results = stepper.run([prepared], options, run_metadata)
         for validator, start in zip(validators, starts, strict=True):
-            validator._results = results[start:]
+            validator.results = results[start:]
         return dict(zip(["caller", *others], results, strict=False))
 
     def _name(self, hooks: Sequence[Any]) -> list[str]:

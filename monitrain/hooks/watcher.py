@@ -7,12 +7,13 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain.errors import UsageError, unknown_name
-from monitrain.hooks.base import Hook
+from monitrain.hooks.base import BuiltinHook
 from monitrain.hooks.evaluation import EvalHook
 from monitrain.measures import direction
+from monitrain.runtime.entry import is_known
 
 
-class MetricWatcher(Hook):
+class MetricWatcher(BuiltinHook):
     """Follows one metric in the run's log.
 
     Args:
@@ -42,11 +43,11 @@ class MetricWatcher(Hook):
         self._forget()
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
-        self.run.metrics.subscribe(self._observe)
+        self.runtime.metrics.subscribe(self._observe)
 
     def end(self, session: tf.compat.v1.Session) -> None:
         if self.run.metrics.history:
-            self.run.defer(lambda: self._require(self.run.metrics.history))
+            self.runtime.defer(lambda: self._require(self.run.metrics.history))
 
     def state_dict(self) -> dict[str, Any]:
         progress = {name: getattr(self, name) for name in ("best", "best_step", "stale", "seen")}
@@ -60,10 +61,10 @@ class MetricWatcher(Hook):
         self.best: float | None = None
         self.best_step: int | None = None
         self.stale = 0
-        self.seen = -1  # The last step judged.
+        self.seen: int | None = None  # The last step judged.
 
     def _name(self) -> str:
-        for evaluation in self.run.find(EvalHook):
+        for evaluation in self.runtime.find(EvalHook):
             if (name := f"{evaluation.name}/{self.metric}") in evaluation.logged_names:
                 return name
         training = f"train/{self.metric}"
@@ -71,14 +72,15 @@ class MetricWatcher(Hook):
 
     def _announced(self) -> list[str]:
         return [
-            name for hook in self.run.hooks.values() for name in getattr(hook, "logged_names", ())
+            name
+            for hook in self.runtime.hooks.values()
+            for name in getattr(hook, "logged_names", ())
         ]
 
     def check_name(self) -> None:
         """Catch a misspelt name at the start, where no hook of the user's might log it later."""
-        hooks = self.run.hooks.values()
-        ours = all(type(hook).__module__.startswith("monitrain.") for hook in hooks)
-        if ours:
+        hooks = self.runtime.hooks.values()
+        if all(map(is_known, hooks)):
             self._require(self._announced())
 
     def _require(self, names: Any) -> None:
@@ -89,7 +91,7 @@ class MetricWatcher(Hook):
 
     def _observe(self, step: int, values: Mapping[str, float]) -> None:
         value = values.get(self._name())
-        if value is None or step <= self.seen:
+        if value is None or (self.seen is not None and step <= self.seen):
             return
         sign = 1 if self.mode == "max" else -1
         improved = not math.isnan(value) and (

@@ -1,1 +1,1 @@
-"""What drives hooks: the same code in a stock session, in ours and in the Trainer."""
+"""Runs steps and drives hooks: the same code in a stock session, in ours and in the Trainer."""

@@ -1,4 +1,4 @@
-"""Drives a group of hooks from the callbacks of a stock session."""
+"""Drives hooks from the callbacks of a stock session."""
 
 import functools
 import sys
@@ -10,93 +10,141 @@ from tensorflow.compat import v1
 
 from monitrain.errors import FeedError
 from monitrain.feeds import CALLER, FeedChecker, Request
-from monitrain.runtime.executor import Executor
-from monitrain.runtime.group import HookGroup, Turn
-from monitrain.runtime.view import RunView
+from monitrain.runtime.driver import HookDriver
+from monitrain.runtime.entry import PROTOCOL, Redirect, own_method
+from monitrain.runtime.request import StepRequest
+from monitrain.runtime.shared import Runtime
+from monitrain.runtime.stepper import Stepper
 
 PREEMPTIONS = (tf.errors.AbortedError, tf.errors.UnavailableError)
 
 
 class StockAdapter(v1.train.SessionRunHook):
-    """Subclasses decide how the group's requests reach the session."""
+    """A stock hook that holds a driver. Subclasses decide how its requests reach the session.
 
-    def __init__(self, hooks: Sequence[Any]) -> None:
-        self.hooks = list(hooks)
+    Attributes:
+        stepper: On the raw session, from `after_create_session` on.
+        request: That of the run under way.
+    """
+
+    def __init__(
+        self, hooks: Sequence[Any], check_feeds: str = "off", feed_rules: Sequence[Any] = ()
+    ) -> None:
+        self.hooks, self.check_feeds, self.feed_rules = list(hooks), check_feeds, list(feed_rules)
 
     def begin(self) -> None:
-        self._group = HookGroup(self.hooks, RunView())
-        self._group.begin()
+        self._driver = HookDriver(self.hooks, Runtime())
+        self._driver.begin()
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
-        # The session is all that separately listed hooks have in common, so it holds their view.
-        run = session.__dict__.setdefault("monitrain_run", self._group.run)
-        self._group.join(run)
-        self._executor = Executor(session, self._checker(session.graph), run)
+        # The session is all that separately listed hooks have in common, so it holds their runtime.
+        runtime = vars(session).setdefault("monitrain_runtime", self._driver.runtime)
+        self._driver.join(runtime)
+        checker = FeedChecker(
+            session.graph, mode=self.check_feeds, rules=self.feed_rules, can_skip_hooks=False
+        )
+        self.stepper = Stepper(session, checker, runtime.state)
         self._ended = False
         session.close = functools.partial(self._close, session.close)
         for hook in self.hooks:
             if hasattr(hook, "resume_in"):
                 hook.resume_in(session)
-        self._executor.read_step()
-        self._group.start(session, coord, self._executor.read_step)
-        if run.stop_reason:
+        self.stepper.read_step()
+        self._driver.start(session, coord, self.stepper.sync_step)
+        if runtime.state.stop_reason:
             coord.request_stop()
 
     def end(self, session: v1.Session) -> None:
         self._ended = True
-        self._executor.read_step()
-        self._group.end(session)
+        self.stepper.read_step()
+        self._driver.end(session)
+
+    def ask_hooks(self, run_context: Any) -> StepRequest:
+        fetches, feeds, _ = run_context.original_args
+        step = self._driver.runtime.state.step + self.stepper.expected_advance(fetches)
+        self.request = StepRequest(run_context, Request(CALLER, fetches, feeds), step)
+        self._driver.before_run(self.request)
+        return self.request
+
+    def tell_hooks(self, run_values: Any, results: Sequence[Any]) -> None:
+        request = self.request
+        request.options, request.metadata = run_values.options, run_values.run_metadata
+        self._driver.after_run(request, results)
+        if self._driver.runtime.state.stop_reason:
+            request.context.request_stop()
 
     def _close(self, close: Callable[[], None]) -> None:
         """Stock tells hooks nothing of an exception, but closes the session while handling it."""
-        run, error = self._group.run, sys.exception()
+        runtime, error = self._driver.runtime, sys.exception()
         try:
             if error and not self._ended and not isinstance(error, PREEMPTIONS):
-                # Which op failed is not known here, so any failure inside a run may be a tear.
+                # Which op failed is not known here, so any failure inside a run may be a bad one.
                 inside = isinstance(error, tf.errors.OpError | KeyboardInterrupt)
-                run.torn = inside and not isinstance(error, FeedError)
-                self._group.on_exception(error)
+                if inside and not isinstance(error, FeedError):
+                    runtime.state.mark_partial_update()
+                self._driver.on_exception(error)
         finally:
             close()
-            run.resources.close()
-
-    def _checker(self, graph: tf.Graph) -> FeedChecker:
-        return FeedChecker(graph, mode="off")
-
-    def _ask(self, run_context: Any) -> Turn:
-        fetches, feeds, _ = run_context.original_args
-        step = self._group.run.step + self._executor.advances(fetches)
-        self._turn = Turn(run_context, Request(CALLER, fetches, feeds), step, None, None)
-        self._group.before_run(self._turn)
-        return self._turn
-
-    def _tell(self, run_values: Any, results: Sequence[Any]) -> None:
-        turn = self._turn
-        turn.options, turn.metadata = run_values.options, run_values.run_metadata
-        self._group.after_run(turn, results)
-        if self._group.run.stop_reason:
-            turn.context.request_stop()
+            runtime.resources.close()
 
 
 class LoneHookAdapter(StockAdapter):
-    """A `Hook` listed directly in a stock session, which does the merging and running itself."""
+    """For a `Hook` listed directly in a stock session, which merges and runs requests itself.
+
+    From `begin` to `end`, the session's calls to the hook come here first.
+    """
+
+    def __init__(self, hook: Any) -> None:
+        super().__init__([hook])
+        self._is_calling = False
+
+    @staticmethod
+    def take_over(hook: Any) -> None:
+        """What a stock session gets when it calls the hook's `begin`."""
+        adapter = LoneHookAdapter(hook)
+        _undo_redirects(hook)
+        adapter.begin()
+        for name in PROTOCOL[1:]:
+            vars(hook)[name] = Redirect(
+                functools.partial(adapter._call, name), vars(hook).get(name)
+            )
 
     def before_run(self, run_context: Any) -> Any:
-        turn = self._ask(run_context)
-        caller, *asked = turn.requests
+        request = self.ask_hooks(run_context)
+        caller, *asked = request.requests
         if not asked:
             return None
-        (request,) = asked
-        feeds = request.feed_dict
-        if request.defaults:
-            resolve = self._executor.checker.resolve
+        (own,) = asked
+        feeds = own.feed_dict
+        if own.defaults:
+            resolve = self.stepper.checker.resolve
             taken = {tensor for key in caller.feed_dict or () for tensor in resolve(key)}
-            feeds = {k: v for k, v in request.defaults.items() if taken.isdisjoint(resolve(k))}
-        return v1.train.SessionRunArgs(request.fetches, feeds, turn.options)
+            feeds = {k: v for k, v in own.defaults.items() if taken.isdisjoint(resolve(k))}
+        return v1.train.SessionRunArgs(own.fetches, feeds, request.options)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        run = self._group.run
-        run.step = self._turn.step  # Stands only where the graph has no step to read.
-        run.revision += 1
-        self._executor.read_step()
-        self._tell(run_values, [None, run_values.results])
+        state = self._driver.runtime.state
+        state.set_step(self.request.step)  # Stands only where the graph has no step to read.
+        state.note_change()
+        self.stepper.read_step()
+        self.tell_hooks(run_values, [None, run_values.results])
+
+    def end(self, session: v1.Session) -> None:
+        _undo_redirects(self.hooks[0])
+        super().end(session)
+
+    def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if self._is_calling:  # One of the hook's methods is calling another.
+            return own_method(self.hooks[0], name)(*args, **kwargs)
+        self._is_calling = True
+        try:
+            return getattr(self, name)(*args, **kwargs)
+        finally:
+            self._is_calling = False
+
+
+def _undo_redirects(hook: Any) -> None:
+    for name in PROTOCOL[1:]:
+        if isinstance(redirect := vars(hook).get(name), Redirect):
+            del vars(hook)[name]
+            vars(hook).update({name: redirect.hidden} if redirect.hidden else {})

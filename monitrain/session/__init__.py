@@ -1,5 +1,6 @@
-"""The monitored session: stock's arguments, with checked feeds, fast steps and safe stops."""
+"""Sessions with stock's arguments, and with checked feeds, fast steps and safe stops."""
 
-from monitrain.session.training import MonitoredTrainingSession
+from monitrain.session.plain import InteractiveSession, Session
+from monitrain.session.training import MonitoredSession, MonitoredTrainingSession
 
-__all__ = ["MonitoredTrainingSession"]
+__all__ = ["InteractiveSession", "MonitoredSession", "MonitoredTrainingSession", "Session"]

@@ -1,31 +1,41 @@
-"""`MonitoredTrainingSession`: stock's arguments, turned into hooks."""
+"""The monitored sessions that users make: stock's arguments, turned into hooks."""
 
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorflow.compat import v1
 
+from monitrain.config import debug_requested
+from monitrain.diagnostics.numerics import NumericsWatch
+from monitrain.feeds import FeedChecker
 from monitrain.hooks import CheckpointSaverHook
-from monitrain.hooks.summaries import BoardHook, SummarySaverHook
+from monitrain.hooks.summaries import BoardHook, SummarySaverHook, closing_new_writers
 from monitrain.hooks.validator import rules_of
-from monitrain.runtime.view import RunView
-from monitrain.session.creator import Creator
-from monitrain.session.monitored import Session
+from monitrain.runtime.driver import HookDriver
+from monitrain.runtime.global_step import add_step_reads
+from monitrain.runtime.shared import Runtime
+from monitrain.runtime.stepper import Stepper
+from monitrain.session.connector import Connector
+from monitrain.session.monitored import DrivenSession
+from monitrain.session.recovery import RetryingCreator
 from monitrain.session.savers import restorer, saver_for
 from monitrain.session.upgrade import upgraded
 
 Path = str | os.PathLike[str]
 
 _UNSET: Any = object()
+_MAX_WAIT_SECS = 7200
 
 
-class MonitoredTrainingSession(Session):
+class MonitoredTrainingSession(DrivenSession):
     """Takes the place of `tf.compat.v1.train.MonitoredTrainingSession`, and its arguments.
 
     Args:
         check_feeds: "error" refuses a bad run, "warn" logs the problem, "off" does neither.
         feed_rules: Functions from a run's feeds to a complaint or None.
+        fast: False leaves every run to stock's `run`, after the checks.
     """
 
     def __init__(
@@ -42,13 +52,14 @@ class MonitoredTrainingSession(Session):
         config: v1.ConfigProto | None = None,
         stop_grace_period_secs: float = 120,
         log_step_count_steps: int | None = 100,
-        max_wait_secs: float = 7200,
+        max_wait_secs: float = _MAX_WAIT_SECS,
         save_checkpoint_steps: int | None = _UNSET,
         summary_dir: Path | None = None,
         save_graph_def: bool = True,
         *,
         check_feeds: str = "error",
         feed_rules: Iterable[Any] = (),
+        fast: bool = True,
     ) -> None:
         scaffold = scaffold or v1.train.Scaffold()
         directory = os.fspath(checkpoint_dir) if checkpoint_dir else None
@@ -77,24 +88,60 @@ class MonitoredTrainingSession(Session):
                 )
             )
         all_hooks = [*first, *added, *last]
-        run = RunView(directory=directory)
-        creator = Creator(
-            run,
-            scaffold,
-            restorer(directory, all_hooks, scaffold),
-            master=master,
-            is_chief=is_chief,
-            config=config,
-            max_wait_secs=max_wait_secs,
+        runtime = Runtime(directory=directory)
+        find_restore = restorer(directory, all_hooks, scaffold)
+        connector = Connector(runtime, scaffold, find_restore, config, master)
+        as_worker = functools.partial(connector.as_worker, max_wait_secs)
+        creator = RetryingCreator(
+            connector.as_chief if is_chief else as_worker,
+            runtime.state,
+            max_wait_secs if master else None,
         )
-        super().__init__(
-            all_hooks,
-            run,
-            creator,
-            check_feeds=check_feeds,
-            feed_rules=[*feed_rules, *rules_of([*given[0], *given[1]])],
-            stop_grace_period_secs=stop_grace_period_secs,
-        )
+        rules = [*feed_rules, *rules_of([*given[0], *given[1]])]
+        make_stepper = _stepper_maker(runtime, check_feeds, rules, fast)
+        super().__init__(_begun(all_hooks, runtime), creator, make_stepper, stop_grace_period_secs)
+
+
+class MonitoredSession(DrivenSession):
+    """Takes the place of `tf.compat.v1.train.MonitoredSession`: `session_creator` restores."""
+
+    def __init__(
+        self,
+        session_creator: v1.train.SessionCreator | None = None,
+        hooks: Iterable[Any] | None = None,
+        stop_grace_period_secs: float = 120,
+        *,
+        check_feeds: str = "error",
+        feed_rules: Iterable[Any] = (),
+        fast: bool = True,
+    ) -> None:
+        runtime, given = Runtime(), list(hooks or ())
+        connect = (session_creator or v1.train.ChiefSessionCreator()).create_session
+        is_remote = isinstance(session_creator, v1.train.WorkerSessionCreator)
+        creator = RetryingCreator(connect, runtime.state, _MAX_WAIT_SECS if is_remote else None)
+        make_stepper = _stepper_maker(runtime, check_feeds, [*feed_rules, *rules_of(given)], fast)
+        begun = _begun(list(upgraded(given)), runtime)
+        super().__init__(begun, creator, make_stepper, stop_grace_period_secs)
+
+
+def _stepper_maker(
+    runtime: Runtime, check_feeds: str, rules: Iterable[Any], fast: bool
+) -> Callable[[v1.Session], Stepper]:
+    checker = FeedChecker(v1.get_default_graph(), mode=check_feeds, rules=rules)
+
+    def make_stepper(session: v1.Session) -> Stepper:
+        debug = NumericsWatch(session, runtime.directory) if debug_requested() else None
+        return Stepper(session, checker, runtime.state, fast=fast, debug=debug)
+
+    return make_stepper
+
+
+def _begun(hooks: list[Any], runtime: Runtime) -> HookDriver:
+    driver = HookDriver(hooks, runtime)
+    with closing_new_writers(runtime):
+        driver.begin()
+    add_step_reads(v1.get_default_graph())
+    return driver
 
 
 def _interval(steps: Any, secs: Any, default: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -14,15 +14,15 @@ import tensorflow as tf
 
 from monitrain.config import Config
 from monitrain.errors import CheckpointError, MonitrainError
-from monitrain.hooks import Hook
+from monitrain.hooks.base import BuiltinHook
 from monitrain.hooks.watcher import MetricWatcher
 from monitrain.records import RUN
 from monitrain.result import Result
+from monitrain.runtime.entry import is_known
 from monitrain.sweeps import directory, hparams, sources
 from monitrain.sweeps.grid import LIMITS, TrialSpec
 from monitrain.sweeps.pools import SharedInputs, Task
 from monitrain.trainer import Trainer
-from monitrain.trainer.supply import Supply
 
 _PROGRESS_SECS = 0.5
 
@@ -92,15 +92,17 @@ class _Warnings(logging.Handler):
         print(self.messages[-1])
 
 
-class _Reporter(Hook):
+class _Reporter(BuiltinHook):
     """Tells the sweep how far the trial is, and whether a longer one could start where it ends."""
+
+    state_key = "_Reporter"
 
     def __init__(self, place: Path, config: Config, others: list[Any]) -> None:
         super().__init__(every_secs=_PROGRESS_SECS)
         self._place, self._config, self._others = place, config, others
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
-        self.run.defer(self._record)
+        self.runtime.defer(self._record)
         self._report()
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
@@ -113,8 +115,8 @@ class _Reporter(Hook):
     def _report(self) -> None:
         progress = {
             "step": self.run.step,
-            "last": self.run.find(Supply)[0].final_step,
-            "metrics": {k: f"{v:.4g}" for k, v in self.run.metrics.latest("train/").items()},
+            "last": self.runtime.final_step(),
+            "metrics": {k: f"{v:.4g}" for k, v in self.runtime.metrics.latest("train/").items()},
         }
         directory.note_progress(self._place, progress)
 
@@ -125,9 +127,9 @@ class _Reporter(Hook):
         """
         assert self.run.model
         hooks, config = [*self.run.model.hooks, *self._others], self._config
-        if not all(type(hook).__module__.startswith("monitrain.") for hook in hooks):
+        if not all(map(is_known, hooks)):
             return False
-        last = self.run.find(Supply)[0].final_step
+        last = self.runtime.final_step()
         intervals = (config.eval_every_steps, config.log_every_steps)
         on_schedule = last is not None and all(every and last % every == 0 for every in intervals)
         return on_schedule or not any(isinstance(hook, MetricWatcher) for hook in hooks)

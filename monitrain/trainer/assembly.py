@@ -11,43 +11,47 @@ from monitrain.config import Config
 from monitrain.errors import UsageError
 from monitrain.hooks import CheckpointSaverHook, EvalHook, StopAtStepHook
 from monitrain.hooks.summaries import BoardHook
+from monitrain.runtime.entry import is_known
 from monitrain.session.savers import saver_for
-from monitrain.session.upgrade import upgraded
+from monitrain.trainer.counting import HookCountsHook
 from monitrain.trainer.curves import GraphSummariesHook, TrainMetricsHook
+from monitrain.trainer.initial_values import InitialValuesHook
+from monitrain.trainer.input import TrainingInput
 from monitrain.trainer.program import Program
 from monitrain.trainer.progress import ProgressHook
 from monitrain.trainer.record import RecordHook
-from monitrain.trainer.supply import Supply
 
 
 def step_hooks(
     program: Program,
-    supply: Supply,
+    data: TrainingInput,
     config: Config,
     given: Sequence[Any],
     eval_data: Any,
     cleanup: contextlib.ExitStack,
 ) -> list[Any]:
     """Those that shape or watch the steps, which `check` needs too."""
-    hooks: list[Any] = [supply]
+    hooks: list[Any] = [InitialValuesHook(program, config), data]
     if config.last_step is not None:
         hooks.append(StopAtStepHook(last_step=config.last_step))
-    own = list(upgraded([*program.model.hooks, *given]))
-    stops = [hook for hook in own if isinstance(hook, StopAtStepHook)]
-    hooks += [*stops, TrainMetricsHook(program, supply, config.log_every_steps)]
+    stops = [hook for hook in given if isinstance(hook, StopAtStepHook)]
+    hooks += [*stops, TrainMetricsHook(program, data, config.log_every_steps)]
     if config.run_dir and config.log_every_steps and v1.get_collection("summaries"):
         train_events = os.path.join(config.run_dir, "train")
-        hooks.append(GraphSummariesHook(train_events, config.log_every_steps))
+        hooks.append(GraphSummariesHook(program, train_events, config.log_every_steps))
     if eval_data is not None:
         every, size = config.eval_every_steps, config.batch_size
         hooks.append(EvalHook(data=eval_data, every_steps=every, batch_size=size))
         cleanup.callback(hooks[-1].release_data)
-    return hooks + [hook for hook in own if not isinstance(hook, StopAtStepHook)]
+    hooks += [hook for hook in given if not isinstance(hook, StopAtStepHook)]
+    if program.counter.increment is not None and not all(map(is_known, given)):
+        hooks.append(HookCountsHook(program.counter.increment))
+    return hooks
 
 
-def writers(
+def writing_hooks(
     program: Program,
-    supply: Supply,
+    data: TrainingInput,
     config: Config,
     directory: str,
     scaffold: v1.train.Scaffold,
@@ -55,10 +59,9 @@ def writers(
     others: Sequence[Any],
 ) -> list[Any]:
     """Those that write to `directory` and to the terminal."""
-    hooks: list[Any] = []
+    hooks: list[Any] = [RecordHook(program, config, specs)]
     if config.run_dir:
         curves = {name: os.path.join(directory, name) for name in ("train", "eval")}
-        hooks.append(RecordHook(program, config, specs))
         hooks.append(BoardHook(curves["train"], curves, config.log_every_steps))
     own = saver_for(directory, others)
     if own is not None and not isinstance(own, CheckpointSaverHook):
@@ -70,4 +73,4 @@ def writers(
     if own is None:
         secs, steps = config.save_every_secs, config.save_every_steps
         hooks.append(CheckpointSaverHook(directory, secs, steps, scaffold=scaffold))
-    return [*hooks, *([ProgressHook(supply)] if config.progress else [])]
+    return [*hooks, *([ProgressHook(data.source)] if config.progress else [])]

@@ -16,7 +16,7 @@ from monitrain.data import kept
 from monitrain.errors import CheckpointError
 from monitrain.hooks.summaries import mark_start, open_writer, write_scalars
 from monitrain.result import Result
-from monitrain.runtime.view import RunView
+from monitrain.runtime.shared import Runtime
 from monitrain.trainer import record
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def follow(
         report: Called with each step and its metrics, which also go to `<run_dir>/evaluator`.
         check: Raises if training can no longer be expected to go on.
     """
-    directory, run = str(trainer.config.run_dir), RunView()
+    directory, run = str(trainer.config.run_dir), Runtime()
     data = kept(data) if isinstance(data, Iterator) else data
     evaluated, metrics = None, {}
     with contextlib.closing(run.resources):

@@ -18,8 +18,8 @@ from monitrain.errors import UsageError
 from monitrain.graph import upstream
 from monitrain.hooks.evaluation import eval_feeds, required_inputs
 from monitrain.measures import measures
+from monitrain.runtime.entry import HookEntry, is_known
 from monitrain.runtime.evaluator import Evaluator, Feeds, Pass, batches_of
-from monitrain.runtime.member import Member
 from monitrain.trainer.program import Program
 from monitrain.trainer.scaffolding import Scaffold
 
@@ -31,13 +31,13 @@ class Inference:
         self, program: Program, hooks: Sequence[Any], config: Config, session_config: Any
     ) -> None:
         self.program, self._config = program, config
-        self._run = program.view(None)
+        self._runtime = program.new_runtime(None)
         for hook in hooks:
-            self._run.enter(hook)
+            self._runtime.add_hook(hook)
         self._loaders = _loaders(program, hooks)
         with editing(program.graph):
             for loader in () if program.begun else self._loaders:
-                loader.begin(self._run)
+                loader.begin(self._runtime)
             self._scaffold = Scaffold(program, config).finalize()
         self.session = v1.Session(graph=program.graph, config=session_config)
         self.runner = Runner(self.session)
@@ -68,12 +68,15 @@ class Inference:
             self._set_up()
             if self._loaders:  # Whatever else they set, the checkpoint's values stand.
                 self._restore(directory, found.step)
-        self._loaded, self._run.step = identity, found.step
-        feeders = [k for k, hook in self._run.hooks.items() if getattr(hook, "eval_feeds", None)]
+        self._loaded = identity
+        self._runtime.state.set_step(found.step)
+        feeders = [
+            k for k, hook in self._runtime.hooks.items() if getattr(hook, "eval_feeds", None)
+        ]
         if feeders and hook_state:  # What they feed may depend on it.
-            self._run.restored = found.state().get("hooks", {})
+            self._runtime.restored = found.state().get("hooks", {})
             for key in feeders:
-                self._run.restore_hook(key)
+                self._runtime.restore_hook(key)
 
     def _restore(self, directory: str, which: str | int) -> checkpoints.Checkpoint:
         with editing(self.program.graph):
@@ -81,12 +84,12 @@ class Inference:
 
     def _set_up(self) -> None:
         self.session.run(self._scaffold.local_init_op)
-        self._run.session = self.session
+        self._runtime.session = self.session
         for loader in self._loaders:
             loader.call("after_create_session", self.session, v1.train.Coordinator())
 
     def feeds(self, batch: int = 0) -> Feeds:
-        return eval_feeds(self._run, batch)
+        return eval_feeds(self._runtime, batch)
 
     def evaluate(self, data: Any, limit: int | None) -> dict[str, Any]:
         model = self.program.model
@@ -164,15 +167,19 @@ class Inference:
             stack.callback(coord.request_stop)
 
 
-def _loaders(program: Program, hooks: Sequence[Any]) -> list[Member]:
+def _loaders(program: Program, hooks: Sequence[Any]) -> list[HookEntry]:
     """The hooks that may have to set up variables which are read but are in no checkpoint."""
     model, graph = program.model, program.graph
     wanted = program.checker.flatten([measures(model.loss, model.metrics), dict(model.outputs)])
     kinds = (v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.METRIC_VARIABLES)
     known = {variable.op for kind in kinds for variable in graph.get_collection(kind)}
     read = (op for op in upstream(wanted) if op.type in ("VarHandleOp", "VariableV2"))
-    members = [Member(hook, "") for hook in hooks] if set(read) - known else []
-    return [member for member in members if member.is_users("after_create_session")]
+    members = [HookEntry(hook, "") for hook in hooks] if set(read) - known else []
+    return [
+        member
+        for member in members
+        if member.overrides("after_create_session") and not is_known(member.hook)
+    ]
 
 
 def _joined(name: str, parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,27 +1,25 @@
 """Finds before the first step what would otherwise stop a run at its five-thousandth."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from monitrain.compiler.plan import Plan
-from monitrain.config import Config
+from monitrain.data import Source
 from monitrain.errors import FeedError, MonitrainError, UsageError
 from monitrain.feeds import FeedChecker, MissingFeedError, Request
 from monitrain.feeds.problems import StepRefused, refusal
 from monitrain.hooks import EvalHook, Hook
 from monitrain.hooks.evaluation import samples
 from monitrain.hooks.watcher import MetricWatcher
-from monitrain.runtime.group import HookGroup, Turn
-from monitrain.runtime.member import Defaults, Member
-from monitrain.trainer.planning import obstacle, plan_for, shapes_of
+from monitrain.runtime.entry import DefaultFeeds, HookEntry
+from monitrain.runtime.request import StepRequest
+from monitrain.runtime.shared import state_key
+from monitrain.trainer.planner import TRAINING, Planner
 from monitrain.trainer.program import Program
-from monitrain.trainer.supply import Supply
 
-TRAINING = "the training step"
 _HEADLINE = "training cannot start"
 _EVAL_FIX = (
     "Training's hooks do not feed an evaluation; give it a value with FeedHook(eval_feeds=...)."
@@ -29,39 +27,20 @@ _EVAL_FIX = (
 _SCAN_BYTES = 16 << 20
 
 
-@dataclasses.dataclass(frozen=True)
-class Report:
-    """What `Trainer.check` has to say when nothing is wrong.
+def inspect(planner: Planner, batch_size: int, *, peek: bool) -> list[str]:
+    """Raise one error for every problem that shows without running anything; return the doubts.
 
-    Attributes:
-        plan: How steps will run (`path`, from `first_step` on) and why (`reason`).
-        notes: What will be mended, and what deserves a look.
+    Args:
+        peek: Whether the data may be asked for a batch. If not, the first step checks it.
     """
-
-    plan: Plan
-    notes: list[str]
-
-    def __str__(self) -> str:
-        paths = {
-            "xla": f"compiled by XLA from step {self.plan.first_step:,} on",
-            "loop": "many steps in a row on TensorFlow's kernels",
-            "step": "one step at a time",
-        }
-        path = f"Path: {self.plan.path} ({paths[self.plan.path]}). {self.plan.reason}"
-        return "\n".join(["No problems found.", path, *(f"Note: {note}" for note in self.notes)])
-
-
-def inspect(
-    program: Program, supply: Supply, group: HookGroup, checker: FeedChecker, config: Config
-) -> list[str]:
-    """Raise one error for every problem that shows without running anything; return the doubts."""
+    program, source, runtime = planner.program, planner.input.source, planner.input.runtime
     problems: list[Exception] = [UsageError(text) for text in program.errors]
     doubts = []
-    opaque = ", ".join(member.label for member in group.members if member.opaque)
-    declared = _declared(program, group.members)
-    for batch in _samples(program, supply, config):
-        feeds = supply.with_extras(batch)
-        found = program.checker.problems([Request(TRAINING, program.runs, feeds), *declared])
+    opaque = ", ".join(hook.label for hook in planner.hooks if hook.opaque and _may_feed(hook))
+    requests = declared(program, planner.hooks).values()
+    for batch in sample_batches(planner, batch_size) if peek else ():
+        feeds = planner.input.with_extras(batch)
+        found = program.checker.problems([Request(TRAINING, program.runs, feeds), *requests])
         if found is None:
             continue
         missing = [p for p in found.problems if opaque and p.kind is MissingFeedError]
@@ -70,11 +49,11 @@ def inspect(
             problems.append(refusal(_HEADLINE, certain))
             break
     else:
-        problems += _scan(program, supply, checker, config.batch_size)
-    for hook in group.run.find(EvalHook):
+        problems += _scan(program, source, planner.checker, batch_size)
+    for hook in runtime.find(EvalHook):
         if isinstance(found := hook.problems(), StepRefused):
             problems.append(refusal(_HEADLINE, list(map(_with_eval_fix, found.problems))))
-    for watcher in group.run.find(MetricWatcher):
+    for watcher in runtime.find(MetricWatcher):
         try:
             watcher.check_name()
         except UsageError as error:
@@ -84,63 +63,34 @@ def inspect(
     return doubts
 
 
-def inspect_first_step(program: Program, members: Sequence[Member], turn: Turn) -> None:
+def inspect_first_step(planner: Planner, request: StepRequest) -> None:
     """Check what later steps will ask for, now that every hook has shown what it feeds."""
-    later = [member for member in members if member not in turn.slots]
-    if found := program.checker.problems([*turn.requests, *_declared(program, later)]):
+    later = declared(planner.program, (h for h in planner.hooks if h not in request.asked))
+    if found := planner.program.checker.problems([*request.requests, *later.values()]):
         raise refusal(_HEADLINE, found.problems)
 
 
-def foresee_plan(
-    program: Program,
-    supply: Supply,
-    members: Sequence[Member],
-    config: Config,
-    rules: bool,
-    session_config: Any,
-) -> Plan:
-    fast = config.fast and not config.debug_numerics
-    if reason := obstacle(program, supply, fast=fast, rules=rules):
-        return Plan("step", reason)
-    feeds = supply.with_extras(_samples(program, supply, config)[0])
-    feeders = _declared(program, [member for member in members if member.only_feeds])
-    steps = ([Request(TRAINING, fetches, feeds), *feeders] for fetches in program.runs)
-    watchers = ", ".join(member.label for member in members if member.sees_every_step)
-    watched = f"{watchers} must see every step; an mt.hooks.Hook can have a schedule."
-    try:
-        runs = [program.checker.prepare(requests, None) for requests in steps]
-    except FeedError:
-        return Plan("step", watched if watchers else "A hook feeds what the step needs.")
-    plan = plan_for(runs, shapes_of(runs[0]), session_config)
-    if watchers and plan.path == "xla":
-        caveat = "So each call runs one step, compiled unless the hook feeds it or fetches much."
-        return dataclasses.replace(plan, reason=f"{plan.reason} {watched} {caveat}")
-    return Plan("step", watched) if watchers and plan.path == "loop" else plan
+def sample_batches(planner: Planner, batch_size: int) -> list[Mapping[Any, Any]]:
+    return samples(planner.input.source, planner.program.model.inputs, batch_size)
 
 
-def feeds_only(request: Request) -> Request:
-    return request._replace(fetches=None)
+def _may_feed(entry: HookEntry) -> bool:
+    return state_key(entry.hook) is None
 
 
-def _samples(program: Program, supply: Supply, config: Config) -> list[Mapping[Any, Any]]:
-    if supply.source is None:
-        return [{}]
-    return samples(supply.source, program.model.inputs, config.batch_size)
-
-
-def _declared(program: Program, members: Sequence[Member]) -> list[Request]:
+def declared(program: Program, hooks: Iterable[HookEntry]) -> dict[HookEntry, Request]:
     """What hooks say that they need. Their functions are not called, as those may have effects."""
-    requests = []
-    for member in members:
-        if isinstance(hook := member.hook, Hook) and (hook.feeds or hook.fetches is not None):
+    requests = {}
+    for entry in hooks:
+        if isinstance(hook := entry.hook, Hook) and (hook.feeds or hook.fetches is not None):
             # Scheduled hooks may never meet on one step, so their feeds are no certain conflict.
-            feeds = Defaults() if member.schedule or type(hook.feeds) is Defaults else {}
+            feeds = DefaultFeeds() if entry.schedule or type(hook.feeds) is DefaultFeeds else {}
             for key, value in (hook.feeds or {}).items():
                 if callable(value):
                     feeds.update({part: _zeros(part) for part in program.checker.resolve(key)})
                 else:
                     feeds[key] = value
-            requests.append(member.request(hook.fetches, feeds))
+            requests[entry] = entry.request(hook.fetches, feeds)
     return requests
 
 
@@ -150,10 +100,10 @@ def _zeros(tensor: tf.Tensor) -> np.ndarray:
 
 
 def _scan(
-    program: Program, supply: Supply, checker: FeedChecker, batch_size: int
+    program: Program, source: Source, checker: FeedChecker, batch_size: int
 ) -> Iterator[FeedError]:
     """Look through arrays for a value that a cast would corrupt or that breaks a feed rule."""
-    arrays = (supply.source and supply.source.arrays) or {}
+    arrays = source.arrays or {}
     columns = {program.model.inputs[name]: column for name, column in arrays.items()}
     if not checker.rules:
         columns = {t: column for t, column in columns.items() if _may_corrupt(column, t)}

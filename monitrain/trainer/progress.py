@@ -14,34 +14,36 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from monitrain.data import Source
 from monitrain.diagnostics.summary import model_summary
-from monitrain.hooks import Hook
-from monitrain.trainer.supply import Supply
+from monitrain.hooks.base import BuiltinHook
 
 _BAR_SECS, _LINE_SECS = 0.25, 10.0
 _RATE_SAMPLES = 40
 
 
-class ProgressHook(Hook):
+class ProgressHook(BuiltinHook):
     """Writes to standard error."""
 
-    def __init__(self, supply: Supply) -> None:
-        self._supply = supply
+    state_key = "ProgressHook"
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._animated = self._console.is_interactive or self._console.is_jupyter
         self._live: Live | None = None
         super().__init__(every_secs=_BAR_SECS if self._animated else _LINE_SECS)
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
-        self.run.defer(self._start)  # When the stop hooks know their step.
+        self.runtime.defer(self._start)  # When the stop hooks know their step.
 
     def _start(self) -> None:
         self._marks = collections.deque([(self.run.step, time.monotonic())], _RATE_SAMPLES)
-        self._final = self._supply.final_step
+        self._final = self.runtime.final_step()
         if self._live is not None:
             return
         self._console.print(model_summary(self.run.session.graph))
-        if self.run.step:
+        if self.runtime.resumed and self.run.step:
             self._say(f"Resuming from step {self.run.step:,}.")
         self._live = Live(
             console=self._console,
@@ -51,8 +53,8 @@ class ProgressHook(Hook):
         )
         if self._animated:
             self._live.start()
-            self.run.resources.callback(self._live.stop)
-        self.run.metrics.subscribe(self._report_evaluation)
+            self.runtime.resources.callback(self._live.stop)
+        self.runtime.metrics.subscribe(self._report_evaluation)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         if self._live and self._live.is_started:
@@ -62,7 +64,7 @@ class ProgressHook(Hook):
 
     def end(self, session: tf.compat.v1.Session) -> None:
         self._hide()
-        self._say(f"{self._line()}  stopped: {self.run.stop_reason}")
+        self._say(f"{self._line()}  stopped: {self.runtime.state.stop_reason}")
 
     def on_exception(self, error: BaseException) -> None:
         self._hide()
@@ -94,8 +96,8 @@ class ProgressHook(Hook):
         return f"step {self.run.step:,}" + ("" if self._final is None else f"/{self._final:,}")
 
     def _metrics(self) -> str:
-        epoch = f"epoch {self._supply.epoch:.1f}  " if self._supply.epoch else ""
-        return (epoch + _listed(self.run.metrics.latest("train/"))).rstrip()
+        epoch = f"epoch {self._source.epoch:.1f}  " if self._source.epoch else ""
+        return (epoch + _listed(self.runtime.metrics.latest("train/"))).rstrip()
 
     def _pace(self) -> str:
         step, now = self.run.step, time.monotonic()
@@ -105,7 +107,7 @@ class ProgressHook(Hook):
             return ""
         rate = (step - first) / (now - then)
         pace = f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.3g} steps/s"
-        if self._final is None or step >= self._final or self.run.stop_reason:
+        if self._final is None or step >= self._final or self.runtime.state.stop_reason:
             return pace
         return f"{pace}  {datetime.timedelta(seconds=round((self._final - step) / rate))} left"
 

@@ -16,27 +16,30 @@ from tensorflow.compat import v1
 from monitrain._tf.determinism import deterministic_ops
 from monitrain._tf.graph import editing
 from monitrain.cluster import read_layout
+from monitrain.cluster.roles import Role
 from monitrain.config import Config
 from monitrain.data import Source, kept, open_source
-from monitrain.data.batches import is_mapping
 from monitrain.errors import UsageError
-from monitrain.feeds import FeedChecker
 from monitrain.hooks import EvalHook
-from monitrain.hooks.validator import flatten, rules_of
+from monitrain.hooks.validator import rules_of
 from monitrain.model import Model
-from monitrain.model.building import Built, build_model
 from monitrain.result import Result
-from monitrain.runtime.group import HookGroup
-from monitrain.trainer import garbage, preflight, record
-from monitrain.trainer.assembly import step_hooks, writers
+from monitrain.runtime.entry import is_known
+from monitrain.session.upgrade import upgraded
+from monitrain.trainer import preflight, record
+from monitrain.trainer.assembly import step_hooks, writing_hooks
+from monitrain.trainer.building import Builder, Facts
+from monitrain.trainer.checking import Report, foresee_plan
 from monitrain.trainer.inference import Inference
+from monitrain.trainer.input import TrainingInput
 from monitrain.trainer.program import Program
-from monitrain.trainer.role import Job, Role
 from monitrain.trainer.scaffolding import Scaffold
-from monitrain.trainer.supply import Supply
 from monitrain.trainer.trained import Trained
+from monitrain.trainer.training import Training
 
 logger = logging.getLogger("monitrain")
+
+_STOP = v1.train.StopAtStepHook
 
 
 class Trainer:
@@ -74,7 +77,7 @@ class Trainer:
         self.params = dict(params or {})
         self.hooks = list(hooks)
         self.feed_rules = list(feed_rules)
-        self.session_config = v1.ConfigProto(allow_soft_placement=session_config is None)
+        self.session_config = v1.ConfigProto(allow_soft_placement=True)
         if self.config.devices > 1:
             self.session_config.device_count["CPU"] = self.config.devices
         self.session_config.MergeFrom(session_config or v1.ConfigProto())
@@ -91,41 +94,37 @@ class Trainer:
         layout = read_layout()
         return layout is None or layout.is_chief
 
-    def check(self, data: Any = None, eval_data: Any = None) -> preflight.Report:
+    def check(self, data: Any = None, eval_data: Any = None) -> Report:
         """Raise one error for every problem that can be found without training. Writes nothing."""
-        layout = read_layout()
-        role = Role(layout.shard if layout and layout.me in layout.trainers else (0, 1))
-        with self._setting_up(data, eval_data, role, keep_source=True) as (program, supply, hooks):
-            group = HookGroup(hooks, program.view(None))
-            group.begin(plain=False)
-            rules = self._rules(program)
-            checker = FeedChecker(program.graph, rules=rules)
-            doubts = preflight.inspect(program, supply, group, checker, self.config)
-            plan = preflight.foresee_plan(
-                program, supply, group.members, self.config, bool(rules), self.session_config
-            )
+        layout, batch_size = read_layout(), self.config.batch_size
+        shard = layout.shard if layout and layout.me in layout.trainers else (0, 1)
+        role = Role(self.config.devices, shard, is_alone=layout is None)
+        with self._setting_up(data, eval_data, role, keep_source=True) as training:
+            program = training.program
+            driver, planner = training.begin(program.new_runtime(None), plain_hooks=False)
+            doubts = preflight.inspect(planner, batch_size, peek=True)
             with contextlib.closing(self._new_trained(program)) as trial:
                 session = trial.weights("latest", or_initial=True).session
-                for evaluation in group.run.find(EvalHook):
+                for evaluation in driver.runtime.find(EvalHook):
                     evaluation.rehearse(session)
-            inexact = [f"A resume will not be exact: {reason}" for reason in supply.inexact()]
-            return preflight.Report(plan, [*program.notes, *doubts, *inexact])
+                plan = foresee_plan(planner, session, self._directory, batch_size)
+            inexact = [f"A resume will not be exact: {text}" for text in training.input.inexact()]
+            return Report(plan, [*program.notes, *doubts, *inexact])
 
     def train(self, data: Any = None, eval_data: Any = None) -> Result:
         """Train from the newest checkpoint, or from the start if there is none.
 
-        With a cluster in `TF_CONFIG`, play this task's role, and return when the job is done.
+        With a cluster in `TF_CONFIG`, do this task's part, and return when the job is done.
         """
-        if layout := read_layout():
-            from monitrain.trainer.roles import play
+        train = functools.partial(self._train, data, eval_data)
+        if not (layout := read_layout()):
+            return train(Role(self.config.devices))
+        from monitrain.trainer.tasks import run_task
 
-            try:
-                return play(
-                    layout, self, functools.partial(self._train, data, eval_data), eval_data
-                )
-            finally:
-                self._trained.program = None  # Its steps need the cluster.
-        return self._train(data, eval_data, Role())
+        try:
+            return run_task(layout, self, train, eval_data)
+        finally:
+            self._trained.program = None  # Its steps need the cluster.
 
     def evaluate(
         self, data: Any = None, *, checkpoint: str | int = "latest", max_batches: int | None = None
@@ -177,13 +176,13 @@ class Trainer:
         return self._kept[1]
 
     def _new_trained(self, program: Program | None) -> Trained:
-        make = functools.partial(_make, self.build, dict(self.params), self.config)
+        make = Builder(self.build, self.params, self.config)
         seed = functools.partial(_seed, self.config, self._drawn_seed)
         hooks, session_config = list(self.hooks), self.session_config
         return Trained(self.config, self._directory, hooks, session_config, make, seed, program)
 
     def _weights(self, which: str | int, data: Any = None) -> Inference:
-        """With no `run_dir` there is none to mistype, so an untrained model may be looked at."""
+        """Without a `run_dir`, evaluating untrained weights cannot be a typo in a path."""
         or_initial = which == "latest" and not self.config.run_dir
         return self._trained.weights(which, data, or_initial=or_initial)
 
@@ -193,32 +192,37 @@ class Trainer:
 
     def _train(self, data: Any, eval_data: Any, role: Role) -> Result:
         config, directory, trained = self.config, self._directory, self._trained
-        with self._setting_up(data, eval_data, role) as (program, supply, hooks):
+        with self._setting_up(data, eval_data, role) as training:
+            program, scaffold = training.program, Scaffold(training.program, config)
             for note in program.notes:
                 logger.warning("%s", note)
-            scaffold = Scaffold(program, config)
             if role.is_chief:
-                hooks += writers(program, supply, config, directory, scaffold, self._specs, hooks)
-            run = program.view(directory if config.run_dir and role.is_chief else None)
-            job = Job(
-                program, supply, hooks, run, scaffold, config, self._rules(program), directory
-            )
-            trained.program, trained.in_training = program, True
+                training.hooks += writing_hooks(
+                    program,
+                    training.input,
+                    config,
+                    directory,
+                    scaffold,
+                    self._specs,
+                    training.hooks,
+                )
+            runtime = program.new_runtime(directory if config.run_dir and role.is_chief else None)
+            state, trained.program, trained.in_training = runtime.state, program, True
             try:
-                role.train(job, self.session_config)
+                path = training.run(runtime, scaffold, directory)
             finally:
                 trained.close()
                 trained.in_training = False
-                if config.run_dir and run.step and not supply.stepped:
-                    trained.program = None  # The weights are another start's.
-        if run.step and not supply.stepped:
+                if config.run_dir and runtime.resumed and not state.has_stepped:
+                    trained.program = None  # No step ran, so the weights are an earlier process's.
+        if runtime.resumed and state.step and not state.has_stepped:
             logger.warning(
                 "Training took no step, as the run had ended at step %d (%s). To go on, raise "
                 "last_step or epochs.",
-                *(run.step, run.stop_reason),
+                *(state.step, state.stop_reason),
             )
-        metrics = run.metrics.latest("eval/" if eval_data is not None else "train/")
-        result = Result(run.step, str(run.stop_reason), metrics, run.metrics.history)
+        metrics = runtime.metrics.latest("eval/" if eval_data is not None else "train/")
+        result = Result(state.step, str(state.stop_reason), metrics, runtime.metrics.history, path)
         if config.run_dir and role.is_chief:
             record.write_result(config.run_dir, result)
         return result
@@ -226,44 +230,51 @@ class Trainer:
     @contextlib.contextmanager
     def _setting_up(
         self, data: Any, eval_data: Any, role: Role, *, keep_source: bool = False
-    ) -> Iterator[tuple[Program, Supply, list[Any]]]:
+    ) -> Iterator[Training]:
         """Open the data and build the model afresh, with the hooks that write nothing."""
         config, trained = self.config, self._trained
         trained.close()
-        garbage.collect_if_due()
-        seed = role.seed(trained.seed())
+        seed = role.agree_on_seed(trained.seed())
         if config.eval_every_steps and eval_data is None and role.is_chief:
             logger.warning("eval_every_steps has no effect, as there is no eval_data.")
         with contextlib.ExitStack() as stack:
             stack.enter_context(deterministic_ops(config.deterministic))
-            source = self._open(data, seed, role, stops=config.last_step is not None)
-            if source and keep_source and isinstance(data, Iterator):
+            source = self._open(data, seed, role)
+            if keep_source and isinstance(data, Iterator):
                 self._peeked = (data, source)  # Its first batch cannot be read a second time.
-            elif source:
+            else:
                 stack.callback(source.close)
-            facts = source.facts() if source else {}
-            self._specs = facts.get("specs", {})
-            build = functools.partial(trained.make, facts, seed)
-            program = role.program(build, seed, data is not None, config)
-            given = flatten([*program.model.hooks, *self.hooks])
-            if is_mapping(data) and any(isinstance(h, v1.train.StopAtStepHook) for h in given):
-                source = self._open(data, seed, role, stops=True)
+            facts = Facts(source)
+            built = role.build(functools.partial(trained.make, facts, seed), source.fed)
+            self._specs = facts.known("specs") or {}
+            listed = [*built.model.hooks, *self.hooks]
+            given = list(upgraded(listed))
+            stops = config.last_step is not None or any(isinstance(h, _STOP) for h in given)
+            if config.epochs is None and stops and source.can_repeat:
+                source.set_epochs(None)
+            program = Program(
+                built.model, built.params, seed, source.fed, not all(map(is_known, given))
+            )
+            role.extend(program)
             stack.enter_context(editing(program.graph))
-            supply, held_out = Supply(program, source, config), self._rereadable(eval_data)
-            yield program, supply, step_hooks(program, supply, config, self.hooks, held_out, stack)
+            inputs, held_out = TrainingInput(program, source, config), self._rereadable(eval_data)
+            hooks = step_hooks(program, inputs, config, given, held_out, stack)
+            rules = [*self.feed_rules, *rules_of(listed)]
+            yield Training(program, inputs, hooks, role, config, self.session_config, rules)
 
-    def _open(self, data: Any, seed: int, role: Role, *, stops: bool) -> Source | None:
-        """Without `epochs`, arrays repeat if something `stops` the run; all else is read once."""
+    def _open(self, data: Any, seed: int, role: Role) -> Source:
         peeked, self._peeked = self._peeked, None
         if peeked and peeked[0] is data:
             return peeked[1]
-        if data is None:
-            return None
-        epochs, size, shuffle = self.config.epochs, self.config.batch_size, self.config.shuffle
-        if epochs is None and not (stops and is_mapping(data)) and not isinstance(data, Iterator):
-            epochs = 1
+        config = self.config
         return open_source(
-            data, batch_size=size, shuffle=shuffle, seed=seed, epochs=epochs, shard=role.shard
+            data,
+            batch_size=config.batch_size,
+            shuffle=config.shuffle,
+            seed=seed,
+            epochs=1 if config.epochs is None and not isinstance(data, Iterator) else config.epochs,
+            shard=role.shard,
+            session_config=self.session_config,
         )
 
     def _rereadable(self, data: Any) -> Any:
@@ -274,24 +285,9 @@ class Trainer:
             self._listed = (data, kept(data))
         return self._listed[1]
 
-    def _rules(self, program: Program) -> list[Callable[..., str | None]]:
-        return [*self.feed_rules, *rules_of([*program.model.hooks, *self.hooks])]
-
 
 def _seed(config: Config, drawn: int) -> int:
     return int(record.read(config).get("seed", drawn)) if config.seed is None else config.seed
-
-
-def _make(
-    build: Any, params: Mapping[str, Any], config: Config, facts: Mapping[str, Any], seed: int
-) -> Built:
-    if isinstance(build, Model):
-        if params or config.freeze:
-            raise UsageError("params and freeze need a build function, not a built Model.")
-        return Built(build, {})
-    if not callable(build):
-        raise UsageError(f"Trainer takes a build function or an mt.Model, not {build!r}.")
-    return build_model(build, params, seed=seed, facts=facts, freeze=tuple(config.freeze))
 
 
 def _forget(directory: str) -> None:

@@ -78,7 +78,7 @@ def serve():
     for line in sys.stdin:
         module, name, directory = json.loads(line)
         scenario = getattr(importlib.import_module(module), name).scenario
-        importlib.import_module("monitrain.trainer.roles")
+        importlib.import_module("monitrain.trainer.tasks")
         try:
             scenario(Path(directory))
             problem = None

@@ -76,7 +76,8 @@ def test_every_kind_of_data_gives_the_same_result(kind):
         (lambda: DATA, {"epochs": 0}, (0, "epochs")),
         (lambda: iter(batches()), {"last_step": 30}, (7, "end_of_data")),
         (lambda: iter(batches()), {"epochs": 2}, (7, "end_of_data")),
-        (batches, {"last_step": 30}, (7, "end_of_data")),
+        (batches, {"last_step": 30}, (30, "last_step")),
+        (lambda: batches, {"last_step": 30}, (7, "end_of_data")),
     ],
 )
 def test_every_stop_has_its_reason(data, options, expected):

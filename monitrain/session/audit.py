@@ -1,4 +1,4 @@
-"""Notices a user's loop in which the global step stands still or counts double."""
+"""Follows which of a user's runs train, to judge their global step and the end of their input."""
 
 import functools
 import logging
@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from monitrain.data import input_ops
 from monitrain.errors import UsageError
 from monitrain.feeds import Prepared
-from monitrain.graph import Signature, is_write
-from monitrain.runtime.step import GlobalStep
-from monitrain.runtime.view import RunView
+from monitrain.graph import Signature, is_optimizer_update, reads_input
+from monitrain.runtime.forensics import failed_op
+from monitrain.runtime.shared import Runtime
+from monitrain.runtime.stepper import Stepper
 
 logger = logging.getLogger("monitrain")
 
@@ -23,11 +23,10 @@ _FIX = "Pass global_step to the optimiser's minimize() or apply_gradients()."
 class StepAudit:
     """Refuses where a `StopAtStepHook` would make the run wrong or endless, and warns elsewhere."""
 
-    def __init__(self, step: GlobalStep, run: RunView) -> None:
-        self._step, self._run = step, run
-        self._stops_by_step = bool(run.find(tf.compat.v1.train.StopAtStepHook))
+    def __init__(self, stepper: Stepper, runtime: Runtime) -> None:
+        self._stepper, self._runtime = stepper, runtime
         self._training: dict[Signature, None] = {}
-        self._idle = (run.step, 0)
+        self._idle = (runtime.state.step, 0)
         self._handles: set[Any] = set()  # Of the feedable iterators that training has read.
         self._handle_slots = functools.lru_cache(maxsize=_REMEMBERED)(self._study)
 
@@ -36,35 +35,42 @@ class StepAudit:
             if len(self._handles) < _REMEMBERED:
                 self._handles.add(prepared.values[slot].item())
 
-    def may_feed_training(self, op: tf.Operation, prepared: Prepared) -> bool:
-        """Whether what `op` read in this run may be the training's input.
+    def ends_training(self, error: BaseException, prepared: Prepared) -> bool:
+        """Whether the input that ran out may be training's, and not a hook's or an evaluation's.
 
         If no run that trains reads any, the loop fetches batches and feeds them, so it may be.
         """
-        readers = {reader for each in self._training for reader in input_ops(each.ops)}
+        if (op := failed_op(error, prepared.signature.ops)) is None:
+            return True
+        readers = {reader for run in self._training for reader in filter(reads_input, run.ops)}
         handles = {prepared.values[slot].item() for slot in _iterator_handles(prepared.signature)}
-        return not readers or (op in readers and handles <= self._handles)
+        is_callers = 0 in prepared.owners_of(op)
+        return is_callers and (not readers or (op in readers and handles <= self._handles))
 
     def stood_still(self, signature: Signature) -> None:
         if signature in self._training:
-            step, count = self._idle
-            self._idle = (self._run.step, count + 1 if step == self._run.step else 1)
+            now, (step, count) = self._runtime.state.step, self._idle
+            self._idle = (now, count + 1 if step == now else 1)
             if self._idle[1] == _PATIENCE:
                 logger.warning("%d updates left the global step at %d. %s", _PATIENCE, step, _FIX)
 
     def _study(self, signature: Signature) -> list[int]:
         """Audit a kind of run. If it trains, return where it is fed iterators' handles."""
-        step, ops = self._step, signature.ops
-        optimises = any("Apply" in op.type and is_write(op.type) for op in ops)
+        step, ops, runtime = self._stepper.global_step, signature.ops, self._runtime
+        optimises = any(is_optimizer_update(op.type) for op in ops)
         if step.variable is None or not (optimises or step.moved_by(ops)):
             return []
         complaint = step.double_counting(step.increments(ops))
         # Other tasks of a cluster may move the step with ops that this graph lacks.
-        if not step.movers and not self._run.session.sess_str:
+        if not step.movers and not runtime.session.sess_str:
             complaint = f"This run trains, but nothing in the graph advances the step. {_FIX}"
-        if complaint and self._stops_by_step:
-            raise UsageError(f"StopAtStepHook cannot stop at the right step. {complaint}")
-        if complaint and (step.movers or self._run.directory):
+        refuses = self._stepper.checker.mode == "error"
+        if complaint and refuses and runtime.find(tf.compat.v1.train.StopAtStepHook):
+            raise UsageError(
+                f"StopAtStepHook cannot stop at the right step. {complaint} To run it as it is, "
+                "set check_feeds to warn."
+            )
+        if complaint and (step.movers or runtime.directory):
             logger.warning("%s", complaint)
         if len(self._training) < _REMEMBERED:
             self._training[signature] = None

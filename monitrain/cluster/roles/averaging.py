@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
@@ -12,11 +12,13 @@ from monitrain.cluster import gradients
 from monitrain.cluster.collectives import Collectives
 from monitrain.cluster.gradients import Gradients, batch_rows, source, supply
 from monitrain.errors import UsageError
-from monitrain.graph import is_statistic, upstream, writers
-from monitrain.trainer.program import Program
+from monitrain.graph import downstream, is_statistic, upstream, writers
+
+if TYPE_CHECKING:
+    from monitrain.trainer.program import Program
 
 
-def join_steps(program: Program, calls: Sequence[Gradients], across: Collectives) -> None:
+def join_steps(program: "Program", calls: Sequence[Gradients], across: Collectives) -> None:
     """Average the gradients, the loss, the batch metrics and the normalisation statistics."""
     model = program.model
 
@@ -42,7 +44,6 @@ def join_steps(program: Program, calls: Sequence[Gradients], across: Collectives
         }
         loss = None if model.step_loss is None else mean(model.step_loss)
         program.model = dataclasses.replace(model, train_loss=loss, train_metrics=metrics)
-        program.runs[-1] = (program.runs[-1][0], *([] if loss is None else [loss]))
 
         def average_statistics() -> list[Any]:
             means = across.mean([variable.read_value() for variable in statistics], rows)
@@ -52,11 +53,12 @@ def join_steps(program: Program, calls: Sequence[Gradients], across: Collectives
             program.append(average_statistics)
 
 
-def _statistics(program: Program, calls: Sequence[Gradients]) -> list[Any]:
+def _statistics(program: "Program", calls: Sequence[Gradients]) -> list[Any]:
     """Of the variables that a worker's own batch changes, those that are right to average."""
-    ops = upstream(program.checker.flatten(program.runs))
+    ops = upstream(program.checker.flatten([program.model.runs, program.new_step]))
     own = [*gradients.input_tensors(program.model), *program.draw(0)]
-    local = gradients.downstream(own, ops, stops={tap.op for call in calls for tap in call.taps})
+    taps = {tap.op for call in calls for tap in call.taps}
+    local = downstream(own, ops.keys() - taps, control=False)
     variables = program.graph.get_collection("variables")
     drifting = [v for v in variables if any(op in local for op in writers(v))]
     if weights := [v.op.name for v in drifting if v.trainable]:

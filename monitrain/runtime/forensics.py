@@ -34,7 +34,7 @@ def failed_op(error: BaseException, ops: Collection[tf.Operation]) -> tf.Operati
     return None
 
 
-def may_have_torn(error: BaseException, ops: Collection[tf.Operation]) -> bool:
+def may_have_updated_partly(error: BaseException, ops: Collection[tf.Operation]) -> bool:
     """Whether some of the run's updates could have been applied, and others not."""
     failed = failed_op(error, ops)
     updates = set(filter(changes_state, ops))

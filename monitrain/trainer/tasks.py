@@ -1,4 +1,4 @@
-"""Gives a process its role, and has every process of a job end with the chief's result."""
+"""Gives a process of a cluster its role, and has every process end with the chief's result."""
 
 import contextlib
 import dataclasses
@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from monitrain.cluster import Layout
 from monitrain.cluster.peers import Peers
+from monitrain.cluster.roles import Role
+from monitrain.cluster.roles.all_reduce import AllReduceWorker
+from monitrain.cluster.roles.asynchronous import AsyncChief, AsyncFollower
 from monitrain.errors import UsageError
 from monitrain.result import Result
 from monitrain.trainer.following import follow
-from monitrain.trainer.role import Role
-from monitrain.trainer.roles.asynchronous import Asynchronous
-from monitrain.trainer.roles.synchronous import Synchronous
 
 if TYPE_CHECKING:
     from monitrain.trainer import Trainer
 
 
-def play(
+def run_task(
     layout: Layout, trainer: "Trainer", train: Callable[[Role], Result], eval_data: Any
 ) -> Result:
     if not trainer.config.run_dir:
@@ -33,7 +33,8 @@ def play(
         if layout.me not in layout.tasks:
             return follow(trainer, eval_data, check=peers.check)
         if layout.me in layout.trainers:
-            role = (Asynchronous if layout.servers else Synchronous)(peers, trainer.config)
+            asynchronous = AsyncChief if layout.is_chief else AsyncFollower
+            role = (asynchronous if layout.servers else AllReduceWorker)(peers, trainer.config)
             try:
                 result = train(role)
             except Exception as error:

@@ -1,0 +1,70 @@
+"""Calls the build function for each of a Trainer's calls."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain.config import Config
+from monitrain.data import Source
+from monitrain.errors import UsageError
+from monitrain.graph import plain_variables
+from monitrain.model import Model
+from monitrain.model.building import Built, build_model
+from monitrain.model.parameters import FACTS
+
+
+class Builder:
+    """Builds afresh each time, so that changed flags and files take effect.
+
+    Old code often numbers its layers with a module's counter, so a second call names the same
+    variables differently, and their checkpoints would fit no other process. Then the first graph
+    is used again.
+    """
+
+    def __init__(self, build: Any, params: Mapping[str, Any], config: Config) -> None:
+        self._build, self._params, self._freeze = build, dict(params), tuple(config.freeze)
+        self._earlier: tuple[Built, list[str], int] | None = None
+
+    def __call__(self, facts: Mapping[str, Any], seed: int) -> Built:
+        if isinstance(self._build, Model):
+            if self._params or self._freeze:
+                raise UsageError("params and freeze need a build function, not a built Model.")
+            return Built(self._build, {})
+        if not callable(self._build):
+            raise UsageError(f"Trainer takes a build function or an mt.Model, not {self._build!r}.")
+        built = build_model(self._build, self._params, seed=seed, facts=facts, freeze=self._freeze)
+        graph = built.model.graph
+        names, size = [variable.name for variable in plain_variables(graph)], graph.version
+        if self._earlier:
+            earlier, earlier_names, earlier_size = self._earlier
+            renamed = names != earlier_names and size == earlier_size
+            if renamed and _computes(graph, size) == _computes(earlier.model.graph, size):
+                return earlier
+        self._earlier = built, names, size
+        return built
+
+
+class Facts(dict[str, Any]):
+    """What the data tells a build function. A generator is asked for a batch only if need be."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._known = source, source.facts() if source.reads_ahead else None
+        super().__init__({name: functools.partial(self._ask, name) for name in FACTS})
+
+    def known(self, name: str) -> Any:
+        """The fact, if it can be had without making a batch."""
+        return (self._known or {}).get(name)
+
+    def _ask(self, name: str) -> Any:
+        if self._known is None:
+            self._known = self._source.facts()
+        found = self._known.get(name)
+        return found() if callable(found) else found
+
+
+def _computes(graph: tf.Graph, size: int) -> list[Any]:
+    """The first `size` ops, without their names."""
+    ops = graph.get_operations()[:size]
+    return [(op.type, op.get_attr("value") if op.type == "Const" else None) for op in ops]
