@@ -58,7 +58,8 @@ class NadamOptimizer(_AdamVariant):
         def average(slot: str, decay: Any, rows: Any) -> tf.Tensor:
             moment = self.get_slot(var, slot)
             with tf.control_dependencies([v1.assign(moment, moment * decay)]):
-                return tf.gather(v1.scatter_add(moment, indices, (1 - decay) * rows), indices)
+                updated = v1.scatter_add(moment, indices, (1 - decay) * rows)
+            return tf.gather(tf.convert_to_tensor(updated), indices)
 
         ahead = beta1 * average("m", beta1, grad) + (1 - beta1) * grad
         scale = tf.sqrt(average("v", beta2, tf.square(grad))) + epsilon
@@ -73,19 +74,9 @@ class DecoupledWeightDecayExtension:
         self._decayed: set[Any] = set()
         super().__init__(**kwargs)
 
-    def minimize(
-        self: Any,
-        loss: Any,
-        global_step: Any = None,
-        var_list: Any = None,
-        *args: Any,
-        name: str | None = None,
-        decay_var_list: Any = None,
-        **kwargs: Any,
-    ) -> Any:
-        """As usual. `decay_var_list` limits the decay to some variables."""
-        gradients = self.compute_gradients(loss, var_list, *args, **kwargs)
-        return self.apply_gradients(gradients, global_step, name, decay_var_list)
+    def minimize(self, *args: Any, decay_var_list: Any = None, **kwargs: Any) -> Any:
+        """Decays every variable, as 1.15 did. Only `apply_gradients` heeds `decay_var_list`."""
+        return super().minimize(*args, **kwargs)  # type: ignore[misc]
 
     def apply_gradients(
         self,
@@ -98,26 +89,27 @@ class DecoupledWeightDecayExtension:
         return super().apply_gradients(grads_and_vars, global_step, name)  # type: ignore[misc]
 
     def _apply_dense(self, grad: Any, var: Any) -> Any:
-        with self._after_decay(var):
+        with self._after_decay(grad, var):
             return super()._apply_dense(grad, var)  # type: ignore[misc]
 
     def _resource_apply_dense(self, grad: Any, var: Any) -> Any:
-        with self._after_decay(var):
+        with self._after_decay(grad, var):
             return super()._resource_apply_dense(grad, var)  # type: ignore[misc]
 
     def _apply_sparse(self, grad: Any, var: Any) -> Any:
-        with self._after_decay(var, grad.indices):
+        with self._after_decay(grad.values, var, grad.indices):
             return super()._apply_sparse(grad, var)  # type: ignore[misc]
 
     def _resource_apply_sparse(self, grad: Any, var: Any, indices: Any) -> Any:
-        with self._after_decay(var, indices):
+        with self._after_decay(grad, var, indices):
             return super()._resource_apply_sparse(grad, var, indices)  # type: ignore[misc]
 
-    def _after_decay(self, var: Any, rows: Any = None) -> Any:
+    def _after_decay(self, grad: Any, var: Any, rows: Any = None) -> Any:
         if self._decayed and var.ref() not in self._decayed:
             return tf.control_dependencies([])
         given = self._weight_decay
-        decay = tf.cast(given() if callable(given) else given, var.dtype.base_dtype)
+        with tf.control_dependencies([grad]):  # The gradient must see the variable undecayed.
+            decay = tf.identity(tf.cast(given() if callable(given) else given, grad.dtype))
         if rows is None:
             return tf.control_dependencies([v1.assign_sub(var, decay * var)])
         return tf.control_dependencies([v1.scatter_sub(var, rows, decay * tf.gather(var, rows))])

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from monitrain.tf1 import sessions
+
 v1 = tf.compat.v1
 
 
@@ -43,7 +45,7 @@ def from_saved_model(
         raise ValueError("Give signature_def_key, signature_def, or input_names and output_names.")
     graph = graph or tf.Graph()
     with graph.as_default():
-        session = v1.Session(config=config)
+        session = sessions.Session(config=config)
         loaded = v1.saved_model.loader.load(session, (tags or "serve").split(","), export_dir)
     if input_names is None or output_names is None:
         signature = signature_def or _choose(loaded.signature_def, signature_def_key)
@@ -71,7 +73,7 @@ def from_estimator(
         output = _choose(spec.export_outputs, output_key)
         signature = output.as_signature_def(receiver.receiver_tensors)
         creator = v1.train.ChiefSessionCreator(config=config, checkpoint_dir=estimator.model_dir)
-        session = v1.train.MonitoredSession(creator)
+        session = sessions.MonitoredSession(creator)
     inputs, outputs = (
         {key: graph.get_tensor_by_name(info.name) for key, info in infos.items()}
         for infos in (signature.inputs, signature.outputs)

@@ -93,7 +93,10 @@ class LayerNormBasicLSTMCell(RNNCell):
     @skip_autograph
     def call(self, inputs: Any, state: Any) -> tuple[Any, Any]:
         memory, output = state
-        parts = tf.split(linear([inputs, output], 4 * self._num_units, not self._layer_norm), 4, 1)
+        joined = linear([inputs, output], 4 * self._num_units, False)
+        if not self._layer_norm:
+            joined += v1.get_variable("bias", [width(joined)], joined.dtype)
+        parts = tf.split(joined, 4, 1)
         names = ("input", "transform", "forget", "output")
         write, update, forget, read = map(self._norm, parts, names)
         update = v1.nn.dropout(self._activation(update), rate=1 - self._keep_prob, seed=self._seed)
@@ -178,16 +181,15 @@ class ConvLSTMCell(RNNCell):
         super().__init__(name=name)
         if len(input_shape) != conv_ndims + 1:
             raise ValueError(f"input_shape needs {conv_ndims} sizes and the number of channels.")
+        if skip_connection:
+            raise ValueError("skip_connection is not available. Join the inputs to the outputs.")
         self._channels, self._kernel_shape = output_channels, kernel_shape
-        self._use_bias, self._skip, self._forget_bias = use_bias, skip_connection, forget_bias
-        *grid, input_channels = input_shape
-        self._memory_shape = tf.TensorShape([*grid, output_channels])
-        extra = input_channels if skip_connection else 0
-        self._output_shape = tf.TensorShape([*grid, output_channels + extra])
+        self._use_bias, self._forget_bias = use_bias, forget_bias
+        self._output_shape = tf.TensorShape([*input_shape[:-1], output_channels])
 
     @property
     def state_size(self) -> Any:
-        return LSTMStateTuple(self._memory_shape, self._output_shape)
+        return LSTMStateTuple(self._output_shape, self._output_shape)
 
     @property
     def output_size(self) -> Any:
@@ -205,8 +207,6 @@ class ConvLSTMCell(RNNCell):
         memory *= tf.sigmoid(forget + self._forget_bias)
         memory += tf.sigmoid(write) * tf.tanh(update)
         output = tf.tanh(memory) * tf.sigmoid(read)
-        if self._skip:
-            output = tf.concat([output, inputs], -1)
         return output, LSTMStateTuple(memory, output)
 
 

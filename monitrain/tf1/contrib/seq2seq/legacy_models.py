@@ -1,6 +1,7 @@
 """The whole models and the losses of `tf.contrib.legacy_seq2seq`."""
 
 import copy
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from monitrain.tf1.contrib.seq2seq.legacy_decoders import (
 
 v1 = tf.compat.v1
 
+_unused_copies: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
 
 def basic_rnn_seq2seq(
     encoder_inputs: Sequence[Any],
@@ -26,7 +29,7 @@ def basic_rnn_seq2seq(
 ) -> Decoded:
     """Encode with a copy of `cell`, and decode from its last state."""
     with v1.variable_scope(scope or "basic_rnn_seq2seq"):
-        _, state = v1.nn.static_rnn(copy.deepcopy(cell), encoder_inputs, dtype=dtype)
+        _, state = v1.nn.static_rnn(_copy(cell), encoder_inputs, dtype=dtype)
         return rnn_decoder(decoder_inputs, state, cell)
 
 
@@ -166,8 +169,17 @@ def model_with_buckets(
     return outputs, losses
 
 
+def _copy(cell: Any) -> Any:
+    """A cell like `cell` as it was first given, since a later bucket finds it with variables."""
+    operations = v1.get_default_graph().get_operations()
+    shared = {id(tensor): tensor for op in operations for tensor in op.outputs}  # As a keep_prob.
+    if cell not in _unused_copies:
+        _unused_copies[cell] = copy.deepcopy(cell, dict(shared))
+    return copy.deepcopy(_unused_copies[cell], shared)
+
+
 def _encode(cell: Any, ids: Sequence[Any], symbols: int, size: int) -> Decoded:
-    encoder = EmbeddingWrapper(copy.deepcopy(cell), symbols, size)
+    encoder = EmbeddingWrapper(_copy(cell), symbols, size)
     return v1.nn.static_rnn(encoder, ids, dtype=v1.get_variable_scope().dtype)
 
 

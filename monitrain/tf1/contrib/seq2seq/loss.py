@@ -22,6 +22,7 @@ def sequence_loss(
     """The weighted cross-entropy of [batch, time, classes] logits.
 
     An average divides by the sum of the weights, and a sum by how many of them are not zero.
+    As in 1.15, a sum over one axis is left out if the other is averaged.
     """
     logits, targets, weights = map(tf.convert_to_tensor, (logits, targets, weights))
     if [tensor.shape.rank for tensor in (logits, targets, weights)] != [3, 2, 2]:
@@ -32,8 +33,8 @@ def sequence_loss(
         axis for axis, on in enumerate((average_across_batch, average_across_timesteps)) if on
     ]
     summed = [axis for axis, on in enumerate((sum_over_batch, sum_over_timesteps)) if on]
-    if averaged and summed:
-        raise ValueError("To use a sum_over option, set both average_across options to False.")
+    if set(averaged) & set(summed):
+        raise ValueError("To use a sum_over option, set the average_across options to False.")
     with tf.compat.v1.name_scope(name, "sequence_loss"):
         losses = (softmax_loss_function or tf.nn.sparse_softmax_cross_entropy_with_logits)(
             labels=tf.reshape(targets, [-1]), logits=tf.reshape(logits, [-1, size_of(logits, 2)])
