@@ -45,7 +45,7 @@ PROJECT = {
         from . import old
         from layers import tf as framework
         from keras.layers.core import Dense, Nothing  # Nothing
-        import tensorflow.contrib.gan  # tensorflow-gan
+        import tensorflow.contrib.nothing  # not available
         framework.keras.utils.multi_gpu_model  # MirroredStrategy
     """,
     "lib/old.py": "x = 1\nprint x  # Python 2",
