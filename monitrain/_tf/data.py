@@ -71,7 +71,7 @@ class Function(NamedTuple):
 
 # What a stage holds beside its settings: other stages, its own handle, and what follows from these.
 _NOT_SETTINGS = {
-    *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_options", "_name", "_monitrain"),
+    *("_variant_tensor_attr", "_graph_attr", "_options_attr", "_name", "_monitrain"),
     *("_structure", "_element_spec", "_state_structure", "_output_classes", "_transformation_name"),
 }
 
@@ -85,6 +85,8 @@ def settings(dataset: tf.data.Dataset) -> list[Stage]:
             return Function(function.graph, function.function_def)
         if isinstance(value, tf.data.Dataset):
             return None if id(value) in inputs else settings(value)
+        if isinstance(value, tf.data.Options):
+            return value._to_proto().SerializeToString(deterministic=True)
         if isinstance(value, tf.TensorShape):
             return str(value)
         if isinstance(value, Mapping):

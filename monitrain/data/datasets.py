@@ -103,7 +103,10 @@ class DatasetSource(StreamSource):
             return
         cursor = Position(*ahead["cursor"])
         if ahead["iterator"] is not None:
-            self._reader.restore(cursor.epoch, ahead["iterator"])
+            try:
+                self._reader.restore(cursor.epoch, ahead["iterator"])
+            except tf.errors.OpError:  # Reading up to the position serves as well.
+                return
             self._batches = _elements(self._reader)
         self._cursor = cursor
         for epoch, read, arrays in ahead["queue"]:

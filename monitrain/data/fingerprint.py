@@ -49,7 +49,8 @@ def of_dataset(dataset: tf.data.Dataset) -> str | None:
 def _digest(pipeline: Any) -> str | None:
     digest = _Digest()
     try:
-        digest.add(pipeline)
+        # Another release may lay the state out otherwise, and take a missing part for an ended one.
+        digest.add([tf.__version__, pipeline])
         digest.add_files()
     except _CannotTell:
         return None
@@ -109,10 +110,10 @@ class _Digest:
         self.add([str(array.dtype), array.shape])
         if array.dtype == object:
             self._strings.append(array)
-            self.hash.update(np.fromiter(map(len, array.flat), np.int64))
+            self.hash.update(np.fromiter(map(len, array.flat), np.int64).data)
             self.hash.update(b"".join(array.flat))
         else:
-            self.hash.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+            self.hash.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
     def _add_ops(self, root: tf.Operation) -> None:
         """Ops are numbered, as their names depend on what else the graph holds."""

@@ -1,5 +1,6 @@
 """The `tf.data` iterators inside a graph: initialising, rewinding, saving and restoring them."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,8 @@ from monitrain.data.iterator_state import State
 from monitrain.graph import ITERATORS, PLACEHOLDERS, Fetch, op_types, reads_input, upstream, walk
 
 logger = logging.getLogger("monitrain")
+
+_SESSION_LOST = (tf.errors.AbortedError, tf.errors.UnavailableError)
 
 
 class _Iterator:
@@ -53,7 +56,9 @@ class _Iterator:
     def save(self, session: tf.compat.v1.Session) -> State | None:
         try:
             return list(session.run(self._save)) if self.saveable else None
-        except (tf.errors.UnimplementedError, tf.errors.FailedPreconditionError):
+        except _SESSION_LOST:
+            raise
+        except tf.errors.OpError:  # It is not initialised, or has a part that cannot be saved.
             return None
 
     def restore(self, session: tf.compat.v1.Session, state: State) -> None:
@@ -140,13 +145,13 @@ class GraphIterators:
         for iterator in self._iterators.values():
             if iterator in self._unready:
                 if iterator.reads or others:
-                    reasons.append(f"{iterator.name} is not initialised before the first step")
+                    reasons.append(f"{iterator.name} cannot be saved before the first step")
             elif iterator.unsaved_part:
                 reasons.append(f"{iterator.name} {iterator.unsaved_part}")
-            elif iterator.fingerprint is None and not iterator.reads:
+            elif iterator.fingerprint is None:
                 reasons.append(
-                    f"{iterator.name} reads data that may change between runs, so a resume starts "
-                    "it again"
+                    f"{iterator.name} reads data that may change between runs, so a resume skips "
+                    "the batches that the train op took, and not any that hooks took"
                 )
         return f"the graph's input {reasons[0]}" if reasons else None
 
@@ -187,8 +192,10 @@ class GraphIterators:
                     "order comes next. No example is lost, but the order will differ from an "
                     "unbroken run's. For an exact resume, put repeat() straight after shuffle()."
                 )
-            iterator.restore(session, saved)
-            return
+            # If TensorFlow rejects the state, reading up to the position serves as well.
+            with contextlib.suppress(tf.errors.NotFoundError, tf.errors.InvalidArgumentError):
+                iterator.restore(session, saved)
+                return
         # A generator may keep its own place, or ask the model for each batch.
         count = batches * iterator.reads if iterator.saveable else 0
         if count and passes and iterator.can_rewind:

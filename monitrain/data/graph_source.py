@@ -16,6 +16,7 @@ class GraphSource(Source):
 
     kind = "the graph"
     fed = rewindable = reads_ahead = False
+    _just_rewound: bool
 
     def __init__(self, options: ReadOptions) -> None:
         super().__init__(options)

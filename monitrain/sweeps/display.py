@@ -1,7 +1,6 @@
 """What a person sees of a sweep: bars on a terminal, plain lines anywhere else, then a table."""
 
 import datetime
-import importlib.util
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -10,16 +9,15 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from monitrain.report.progress import REDRAW_SECS, LiveDisplay
 from monitrain.sweeps import directory
 from monitrain.sweeps.grid import text
 from monitrain.sweeps.results import Sweep, Trial
 
-REFRESH_SECS = 0.25
 _ROWS = 30
 _WIDE = 70  # Columns; a narrower terminal gets no metrics beside the bars.
 
@@ -37,31 +35,25 @@ class Display:
 
     def __init__(self, metric: str, *, shown: bool) -> None:
         self._metric = metric
-        self._console = Console(
-            stderr=True, markup=False, highlight=False, emoji=False, quiet=not shown
-        )
-        widgets = self._console.is_jupyter and importlib.util.find_spec("ipywidgets")
-        self._animated = shown and (self._console.is_interactive or bool(widgets))
-        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._shown, self._live = shown, LiveDisplay(shown=shown)
         self._began, self._drawn = time.monotonic(), 0.0
         self._total = self._done = self._failed = 0
 
     def start(self, total: int, reused: int, jobs: str) -> None:
         self._total, self._done = total, reused
         earlier = f"; {reused} finished earlier" if reused else ""
-        self._say(f"{total} trial{'s' * (total != 1)}, {jobs}{earlier}.")
-        if self._animated and reused < total:
-            self._live.start()
+        self._live.say(f"{total} trial{'s' * (total != 1)}, {jobs}{earlier}.")
+        if self._live.animated and reused < total:
             self.refresh([])
 
     def refresh(self, unfinished: Iterable[tuple[Mapping[str, Any], Path]]) -> None:
         now = time.monotonic()
-        if not self._animated or now - self._drawn < REFRESH_SECS:
+        if not self._live.animated or now - self._drawn < REDRAW_SECS:
             return
         self._drawn = now
         rows = Table.grid(padding=(0, 2), expand=True)
-        rows.width = self._console.width - 2  # Room for a ^C, which would add a line.
-        wide = self._console.width >= _WIDE
+        rows.width = self._live.width - 2  # Room for a ^C, which would add a line.
+        wide = self._live.width >= _WIDE
         for ratio in (4, 2, None, 3) if wide else (3, 2, None):
             rows.add_column(ratio=ratio, no_wrap=True, overflow="ellipsis")
         elapsed = datetime.timedelta(seconds=int(now - self._began))
@@ -72,31 +64,27 @@ class Display:
         for settings, place in unfinished:
             if progress := directory.read(place / directory.PROGRESS):
                 name = label(settings)
-                if len(name) > self._console.width // 3:
+                if len(name) > self._live.width // 3:
                     name = ", ".join(map(_short, settings.values()))
                 rows.add_row(Text(name), *_progress_cells(progress)[: 3 if wide else 2])
-        self._live.update(rows, refresh=True)
+        self._live.draw(rows)
 
     def ended(self, trial: Trial) -> None:
         self._done += 1
         self._failed += bool(trial.error)
         score = f"{text(self._metric)} {trial.score(self._metric):.4g}"
         outcome = f"failed: {headline(trial.error)}" if trial.error else score
-        if trial.error or not self._animated:
-            self._say(f"[{self._done}/{self._total}] {label(trial.params)}  {outcome}")
+        if trial.error or not self._live.animated:
+            self._live.say(f"[{self._done}/{self._total}] {label(trial.params)}  {outcome}")
 
     def close(self) -> None:
-        if self._live.is_started:
-            self._live.stop()
+        self._live.close()
 
     def conclude(self, trials: Sweep, files: Iterable[Path]) -> None:
-        if not self._console.quiet:
+        if self._shown:
             show(trials)
         for file in files:
-            self._say(f"Wrote {text(file)}")
-
-    def _say(self, line: str) -> None:
-        self._console.print(Text(line), soft_wrap=True)
+            self._live.say(f"Wrote {text(file)}")
 
 
 def _progress_cells(progress: Mapping[str, Any]) -> list[Any]:

@@ -11,8 +11,9 @@ from typing import IO, Any
 from monitrain.config import Config
 from monitrain.errors import UsageError, unknown_name
 from monitrain.measures import direction
+from monitrain.report.progress import REDRAW_SECS
 from monitrain.sweeps import directory, reports, shipping
-from monitrain.sweeps.display import REFRESH_SECS, Display, headline, label
+from monitrain.sweeps.display import Display, headline, label
 from monitrain.sweeps.fingerprint import Fingerprint
 from monitrain.sweeps.grid import Grid, TrialSpec, expand, identify, require_known, split, text
 from monitrain.sweeps.pools import ExecutorPool, LocalPool, SharedInputs, Task
@@ -97,7 +98,7 @@ def sweep(
             len(specs), len(trials), "on the executor" if executor else f"{jobs} at a time"
         )
         work = _pack(shared, todo, reached, home, pool.spool) if todo else None
-        plotting = reports.plotting() if config.run_dir else None  # While TensorFlow loads.
+        can_plot = bool(config.run_dir) and reports.load_matplotlib()  # While TensorFlow loads.
         if work:
             pool.start(*work)
         warned: set[str] = set()
@@ -112,7 +113,7 @@ def sweep(
         files = []
         if config.run_dir:
             files.append(reports.write_table(outcome, home.path / directory.TABLE))
-            if plot := reports.write_plot(outcome, home.path / directory.PLOT, plotting):
+            if plot := reports.write_plot(outcome, home.path / directory.PLOT, can_plot):
                 files.append(plot)
         display.conclude(outcome, files)
         return outcome
@@ -177,7 +178,7 @@ def _endings(
 ) -> Iterator[tuple[TrialSpec, str]]:
     left = dict(enumerate(specs))
     while left:
-        for index, ending in pool.wait(REFRESH_SECS):
+        for index, ending in pool.wait(REDRAW_SECS):
             yield left.pop(index), ending
         foremost = itertools.islice(left.values(), 200)  # Trials start in order.
         display.refresh((spec.settings, home.place(spec)) for spec in foremost)

@@ -155,6 +155,15 @@ def test_a_changed_pipeline_goes_on_from_the_same_batch(make, caplog):
     assert "has changed" in caplog.text
 
 
+def test_a_state_that_tensorflow_rejects_is_made_up_for_by_reading(make):
+    first, second = bound(make(shuffled)), bound(make(shuffled))
+    first.advance(1)
+    state = first.state_dict()
+    state["ahead"]["iterator"][0] = b"?"
+    second.load_state_dict(state)
+    assert drain(second) == drain(first)
+
+
 def test_facts_and_shares(make):
     dataset = make(lambda: Dataset.from_tensor_slices((np.eye(5), np.arange(5))).batch(1))
     facts = open_source(dataset, batch_size=1).facts()

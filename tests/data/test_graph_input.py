@@ -120,6 +120,22 @@ def test_an_iterator_that_a_hook_initialises_resumes_on_the_data_fed_now(graph, 
     assert "cannot be started again" in caplog.text
 
 
+def test_an_iterator_that_cannot_start_is_no_obstacle_if_nothing_reads_it(graph):
+    v1.data.make_one_shot_iterator(tf.data.Dataset.range(1).shard(2, 5)).get_next()
+    source = attached([tf.no_op()], data={"x": np.arange(3)})
+    with v1.Session() as session:
+        source.start(session)
+        source.restore_iterators()
+        assert not any(source.state_dict()["iterators"].values())
+
+
+def test_a_state_that_tensorflow_rejects_is_made_up_for_by_reading():
+    whole = run(KINDS[0], epochs=2)[0]
+    state = run(KINDS[0], epochs=2, limit=4)[1]
+    damaged = {name: [b"?"] * len(parts) for name, parts in state["iterators"].items()}
+    assert run(KINDS[0], epochs=2, state=state | {"iterators": damaged})[0] == whole[4:]
+
+
 def test_queues_are_found_and_inexact(graph):
     value = tf.queue.FIFOQueue(2, tf.int32).dequeue(name="take")
     source = attached([value + 1])
