@@ -46,23 +46,25 @@ class Recipe:
 class _Writer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         import keras
+        from keras.src.backend import Variable
         from keras.src.utils.tracking import Tracker
 
         super().__init__(file)
         self.shared: list[Any] = []
-        self._keras = keras
+        self._keras, self._variable = keras, Variable
         self._by_attributes = (
             keras.optimizers.Optimizer,
             keras.optimizers.schedules.LearningRateSchedule,
             keras.metrics.Metric,
             keras.losses.Loss,
+            getattr(keras.optimizers, "OptimizerMap", Tracker),  # Older releases have none.
             Tracker,
         )
         self._scopes: dict[int, str] = {}
         self._slots: set[int] = set()
 
     def persistent_id(self, value: Any) -> int | None:
-        copied = (*self._by_attributes, self._keras.Variable, tf.Variable, tf.distribute.Strategy)
+        copied = (*self._by_attributes, self._variable, tf.Variable, tf.distribute.Strategy)
         plain = (int, float, str, list, tuple, dict, set, types.MethodType)
         if isinstance(value, (*copied, *plain, tf.__internal__.EagerTensor)):
             return None
@@ -72,7 +74,7 @@ class _Writer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._slots:
             return type(None), ()
-        if isinstance(value, self._keras.Variable):
+        if isinstance(value, self._variable):
             scope = self._scopes.get(id(value), "metric")
             return _keras_variable, (_value_of(value.value), scope, value.name)
         if isinstance(value, tf.Variable):

@@ -22,7 +22,7 @@ class Parser(flags.ArgumentParser):
 
     def __init__(self, *, label: str, convert: Callable[[str], Any]) -> None:
         self.label = label
-        self.syntactic_help = label  # What absl's help shows.
+        self.syntactic_help = "" if self.boolean else label  # What absl's help shows.
         self._convert = convert
 
     def parse(self, argument: Any) -> Any:

@@ -18,10 +18,8 @@ def features(network: Any, input_shape: Any, specs: Mapping[str, Any]) -> tuple[
     """
     import keras
 
-    declared, is_sequential = (
-        getattr(network, "inputs", None),
-        isinstance(network, keras.Sequential),
-    )
+    declared = getattr(network, "inputs", None) if network.built else None
+    is_sequential = isinstance(network, keras.Sequential)
     if declared:
         # A Sequential has `inputs`, but no structure of its own.
         structure = declared[0] if is_sequential else network.input

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain._tf.keras_copies import Recipe
-from monitrain._tf.model import compile_arguments, set_initial_value
+from monitrain._tf.model import compile_arguments, creation_order, set_initial_value
 from monitrain.errors import UsageError
 from monitrain.graph import PLACEHOLDERS, state_written, upstream, writers, written_variables
-from monitrain.model.ordering import program_order
+from monitrain.model.ordering import NOT_RUN, program_order
 from monitrain.model.weights import start_from
 
 _KEYS = tf.compat.v1.GraphKeys
@@ -46,7 +46,6 @@ def compile_with(network: Any, arguments: Mapping[str, Any]) -> Any:
         # An optimiser holds on to each graph it has worked in, so a copy does the work.
         tensors = {id(value): value for value in vars(optimizer).values() if tf.is_tensor(value)}
         return copy.deepcopy(optimizer, tensors)
-    _require_no_final_step(network.optimizer)
     for variable in network.optimizer.variables:  # A rate that was set, or state that was loaded.
         start_from(variable.value, writers(variable.value))
     # A rate kept in checkpoints would overrule a new one given on resuming.
@@ -56,8 +55,6 @@ def compile_with(network: Any, arguments: Mapping[str, Any]) -> Any:
 
 def minimize(optimizer: Any, loss: tf.Tensor, network: Any) -> None:
     """Add the ops that update the weights. Call it under `program_order`, which finds them."""
-    import keras
-
     weights = network.trainable_weights
     if not weights:
         raise UsageError(
@@ -69,11 +66,32 @@ def minimize(optimizer: Any, loss: tf.Tensor, network: Any) -> None:
         optimizer.minimize(loss, var_list=variables)
         return
     if not optimizer.built:  # Until it is, `scale_loss` uses a constant for the dynamic scale.
-        with keras.name_scope(optimizer.name, caller=optimizer):
-            optimizer.build(weights)
-        optimizer.built = True
+        _build(optimizer, weights)
+    _require_no_final_step(optimizer)
     gradients = tf.gradients(optimizer.scale_loss(loss), variables)
     optimizer.apply_gradients(zip(gradients, weights, strict=True))
+
+
+def _build(optimizer: Any, weights: list[Any]) -> None:
+    """Make the optimiser's variables. What `build` assigns to them holds at the first step only."""
+    import keras
+
+    graph = tf.compat.v1.get_default_graph()
+    earlier = set(graph.get_operations())
+    with keras.name_scope(optimizer.name, caller=optimizer):
+        optimizer.build(weights)
+    optimizer.built = True
+    for variable in (wrapper.value for wrapper in optimizer.variables):
+        for op in sorted(
+            set(writers(variable)) - earlier - {variable.initializer}, key=creation_order
+        ):
+            if op.type != "AssignVariableOp":
+                raise UsageError(
+                    f"{type(optimizer).__name__}.build changes {variable.op.name} in place. Give "
+                    "it its first value with an initializer or with assign."
+                )
+            graph.add_to_collection(NOT_RUN, op)
+            variable.assign(tf.where(tf.equal(optimizer.iterations, 0), op.inputs[1], variable))
 
 
 def without_metrics(network: Any, writes: list[tf.Operation]) -> list[tf.Operation]:
@@ -133,12 +151,11 @@ def _as_tensors(results: Mapping[str, Any]) -> dict[str, tf.Tensor]:
 
 def _require_no_final_step(optimizer: Any) -> None:
     """`fit` ends with `finalize_variable_values`, but a run that can be resumed has no end."""
-    import keras
-
-    while isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-        optimizer = optimizer.inner_optimizer
-    usual = keras.optimizers.Optimizer.finalize_variable_values
-    if optimizer.use_ema or type(optimizer).finalize_variable_values is not usual:
+    inner = getattr(optimizer, "optimizers", None) or getattr(optimizer, "inner_optimizer", None)
+    for each in tf.nest.flatten(inner or []):
+        _require_no_final_step(each)
+    is_keras_own = type(optimizer).finalize_variable_values.__module__.startswith("keras.")
+    if optimizer.use_ema or not is_keras_own:
         cause = "use_ema=True" if optimizer.use_ema else "finalize_variable_values"
         raise UsageError(
             f"from_keras does not replace the weights when training ends, as the optimiser's "

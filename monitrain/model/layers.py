@@ -111,6 +111,13 @@ def require_keras_3(layer: Any, feature: str, otherwise: str) -> None:
                 f"{feature} needs Keras 3, and {layer.name!r} was made with Keras 2. {otherwise}"
             )
         raise UsageError(f"{feature} needs a Keras layer or model, and got {layer!r:.80}.")
+    import keras
+
+    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 5):
+        raise UsageError(
+            f"{feature} needs Keras 3.5 or later, and this is {keras.__version__}. "
+            "Run: pip install --upgrade keras"
+        )
     graph = tf.compat.v1.get_default_graph()
     for variable in layer.variables:
         if getattr(variable.handle, "graph", None) is not graph:

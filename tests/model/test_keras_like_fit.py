@@ -83,6 +83,8 @@ class Signed(optimizers.Optimizer):
     def build(self, variables):
         super().build(variables)
         self.sums = [self.add_variable_from_reference(v, "sum") for v in variables]
+        for total, variable in zip(self.sums, variables, strict=True):
+            self.assign(total, 2 * variable)
 
     def apply_gradients(self, pairs):
         return super().apply_gradients([(gradient + 0.3, v) for gradient, v in pairs])
@@ -218,7 +220,10 @@ CASES = {
     "spectral norm": case(lambda: stack(layers.SpectralNormalization(dense(1)))),
     "normalisation": case(lambda: stack(adapted(layers.Normalization(), 2 * X + 1))),
     "one-hot lookup": case(
-        lambda: pooled(layers.IntegerLookup(vocabulary=[1, 2], output_mode="one_hot")), IDS
+        lambda: stack(
+            layers.IntegerLookup(vocabulary=[1, 2], output_mode="one_hot"), shape=(), dtype="int64"
+        ),
+        IDS | {"x": IDS["x"][:, 0]},
     ),
     "adapted lookup, mask, constraint": case(
         lambda: pooled(
@@ -262,6 +267,16 @@ def test_training_and_evaluation_equal_those_of_fit(name):
         build = cloudpickle.loads(cloudpickle.dumps(build))
     reference = compiled(make(), **arguments()) if options else make()
     assert_same(*trained(build, data), reference, data)
+
+
+@pytest.mark.skipif(not hasattr(optimizers, "MultiOptimizer"), reason="needs a newer Keras")
+def test_each_part_of_a_model_may_have_its_own_optimiser():
+    def optimizer():
+        choices = optimizers.OptimizerMap(optimizers.Adam(0.05), {".*bias": optimizers.Adam(0.2)})
+        return optimizers.MultiOptimizer(choices)
+
+    build = mt.Model.from_keras(stack, loss="mse", optimizer=optimizer())
+    assert_same(*trained(build), compiled(stack(), optimizer(), "mse"), DATA)
 
 
 def test_an_optimiser_that_has_trained_another_model_starts_afresh():
