@@ -56,10 +56,11 @@ def attempt(function):
 
 def started():
     """A session in which each trainable variable has values that follow from its name."""
-    session = tf.Session()
-    session.run([tf.global_variables_initializer(), tf.local_variables_initializer()])
-    session.run(tf.tables_initializer())
-    trained = tf.trainable_variables()
+    config = tf.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True  # It takes most of the time.
+    session, trained = tf.Session(config=config), tf.trainable_variables()
+    starts = [tf.global_variables_initializer(), tf.local_variables_initializer()]
+    session.run([*starts, tf.tables_initializer()])
     feeds = {v.initializer.inputs[1]: numbers(v.op.name, *v.shape.as_list()) for v in trained}
     session.run([v.initializer for v in trained], feeds)
     return session
@@ -476,8 +477,9 @@ def hparams():
     def fresh():
         return contrib.training.HParams(n=1, x=0.5, on=True, s="a", xs=[1.0], ss=("p",), none=None)
 
-    texts = """n=3,x=2;on=false, s=b/c.d;on=0;on=maybe;xs=[1, 2e1],ss=[u,v];xs=[];s=;s=a b ,n= 2;
-        n=1.5;xs=2;n=[1];xs[0]=2;n=1,n=2;other=1;n;n=2,;;none=3""".split(";")
+    lines = """n=3,x=2;on=false, s=b/c.d;on=0;on=maybe;xs=[1, 2e1],ss=[u,v];xs=[];s=;s=a b ,n= 2;
+        n=1.5;xs=2;n=[1];xs[0]=2;n=1,n=2;other=1;n;n=2,;;none=3"""
+    texts = lines.split(";")
     values = [2, 2.0, True, "2", [2], (2,), None]
     edited = fresh().parse_json('{"x": 3, "ss": ["q"]}')
     edited.add_hparam("more", 2)

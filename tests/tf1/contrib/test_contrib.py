@@ -23,7 +23,9 @@ CHILD = """
 
 
 def close_to(digest):
-    return digest if isinstance(digest, str) else pytest.approx(digest, rel=1e-3, abs=1e-4)
+    if isinstance(digest, str):
+        return digest
+    return [digest[0], *(pytest.approx(number, rel=1e-3, abs=1e-4) for number in digest[1:])]
 
 
 def test_imports_work_and_the_cases_equal_those_of_1_15(tmp_path):
