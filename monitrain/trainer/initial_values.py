@@ -20,7 +20,7 @@ from monitrain.checkpoints import contents, warm
 from monitrain.config import Config, WarmStart
 from monitrain.errors import UsageError
 from monitrain.graph import PLACEHOLDERS, is_statistic, state_read, state_written, upstream
-from monitrain.hooks import Hook
+from monitrain.hooks.base import BuiltinHook
 from monitrain.schedule import NEVER
 from monitrain.trainer import record
 from monitrain.trainer.program import Program
@@ -50,7 +50,7 @@ class _Setting:
         return self.copies[0].op
 
 
-class InitialValuesHook(Hook):
+class InitialValuesHook(BuiltinHook):
     """Makes a changed initial value take effect on a resume, or refuses the resume.
 
     It comes before other hooks, which may set variables themselves.
@@ -65,29 +65,36 @@ class InitialValuesHook(Hook):
         self._start = [program.seed, record.described(dataclasses.asdict(config)["warm_start"])]
         self._saved: Mapping[str, Any] = {}
         self._settings: dict[str, _Setting] = {}
+        self._initial_step: int | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"params": self._params, "start": self._start, "values": self._values()}
+        return {**self._origin(), "initial_step": self._initial_step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._saved = state
 
-    def _values(self) -> dict[str, str]:
-        return {name: setting.initial for name, setting in self._settings.items()}
+    def _origin(self) -> dict[str, Any]:
+        """All that decides the variables' first values."""
+        values = {name: setting.initial for name, setting in self._settings.items()}
+        return {"params": self._params, "start": self._start, "values": values}
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._settings = _find_settings(self._program, session)
-        if self._saved and self.run.step == 0:
-            if self._saved != self.state_dict():  # Nothing was trained, so nothing is lost.
-                self._initialise(session)
-        elif self._saved:
+        saved, is_new = self._saved, not self.runtime.resumed
+        self._initial_step = self.run.step if is_new else saved.get("initial_step")
+        if saved and self.run.step == self._initial_step:
+            if any(saved[key] != value for key, value in self._origin().items()):
+                self._initialise(session)  # Nothing was trained, so nothing is lost.
+        elif saved:
             self._apply_changes(session)
-        elif self.run.step and self.run.directory:
+        elif not is_new:
             self._check_older_checkpoint(session)
 
     def _initialise(self, session: v1.Session) -> None:
-        variables = session.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
-        session.run([variable.initializer for variable in variables], self._program.initial_draw())
+        step = v1.train.get_global_step(session.graph)  # The run has read it, so it stays.
+        variables = [copy for copies in contents.global_variables(session.graph) for copy in copies]
+        initialisers = [variable.initializer for variable in variables if variable is not step]
+        session.run(initialisers, self._program.initial_draw())
         warm_start(self._program, self._config, session)
 
     def _apply_changes(self, session: v1.Session) -> None:
