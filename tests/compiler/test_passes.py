@@ -94,13 +94,17 @@ def noisy(h):
 
 
 def repeated(body, h):
-    return tf.while_loop(lambda i, h: i < 3, lambda i, h: (i + 1, body(h)), (0, h))[1]
+    def advance(i, h):
+        return i + 1, body(h)
+
+    return tf.while_loop(lambda i, h: i < 3, advance, (0, h), parallel_iterations=1)[1]
 
 
 PLACES = {
     "before noise": (lambda f, h: noisy(f(h)), True),
     "before a v2 loop": (lambda f, h: repeated(noisy, f(h)), True),
-    "in a v1 loop": (lambda f, h: repeated(lambda h: noisy(f(h)), h), False),
+    "in a v1 loop": (lambda f, h: repeated(lambda h: f(h) + noisy(ROWS), h), False),
+    "after a v1 loop": (lambda f, h: f(repeated(lambda h: noisy(tf.tanh(h)), h)), False),
     "in a v1 cond": (lambda f, h: tf.cond(h[0, 0] > 0, lambda: noisy(f(h)), lambda: h), False),
 }
 
@@ -111,7 +115,7 @@ def test_a_seeded_program_keeps_its_random_numbers_across_signatures(place, capl
 
     def outcomes(activation):
         with control_flow(v2), tf.Graph().as_default(), tf.Session() as session:
-            x = tf.placeholder(tf.float32, [None, 2])
+            x = tf.placeholder(tf.float32, [2, 2] if place == "in a v1 loop" else [None, 2])
             weight = tf.Variable(1.0, use_resource=False)
             result = make(activation, x * weight)
             update = weight.assign_sub(0.01 * tf.reduce_sum(result))

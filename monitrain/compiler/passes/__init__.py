@@ -11,7 +11,7 @@ import tensorflow as tf
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.step import Shapes
-from monitrain.graph import Signature, draws, upstream
+from monitrain.graph import Frames, Signature, draws, upstream
 
 # In the order in which they are applied.
 PASSES: list[Pass] = []
@@ -25,11 +25,19 @@ def candidates(signature: Signature, config: tf.compat.v1.ConfigProto) -> Work:
     found = [(p, ops) for p, ops in found if ops and p.suits(config)]
     if not found:
         return ()
-    # A random op stays the user's. It can be given new inputs, but not new ops to wait for.
-    random = list(filter(draws, signature.ops))
-    awaited = upstream((other for op in random for other in op.control_inputs), signature.feeds)
-    fixed = {*random, *awaited}
+    fixed = _needed_as_they_are(signature)
     return tuple((p, tuple(op for op in ops if op not in fixed)) for p, ops in found)
+
+
+def _needed_as_they_are(signature: Signature) -> set[tf.Operation]:
+    """The random ops, which stay the user's, and the ops that they cannot be parted from.
+
+    A session can connect an op to new inputs outside v1 loops, and never to new ops to wait for.
+    """
+    random, frames = list(filter(draws, signature.ops)), Frames()
+    awaited = [other for op in random for other in op.control_inputs]
+    inputs = [tensor for op in random if frames.enter_of(op) for tensor in op.inputs]
+    return {*random, *upstream([*awaited, *inputs], signature.feeds)}
 
 
 def choose(offered: Work, shapes: Shapes) -> Work:
