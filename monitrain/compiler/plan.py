@@ -62,8 +62,3 @@ def _needs_single_steps(ops: list[tf.Operation], types: list[str]) -> Iterator[s
             f"The step holds a {kind} op, which works with code outside the graph. "
             "Feed its result instead."
         )
-
-
-def choose_plan(runs: list, shapes: dict, *, config: tf.compat.v1.ConfigProto) -> Plan:
-    flags = {t: True for t, shape in shapes.items() if t.dtype == tf.bool and not shape}
-    return plan_step(Step(tuple(runs), shapes, flags), config)

@@ -56,7 +56,7 @@ class Stepper:
         loss: tf.Tensor | None = None,
         plain_run: Callable[..., Any] | None = None,
     ) -> None:
-        self.checker, self.runner = checker, Runner(session, fast=fast)
+        self.checker, self.runner = checker, Runner(session, fast=fast, plain_run=plain_run)
         self.blocks: Blocks | None = None
         self.last_loss: Any = None
         self.last_feeds: Callable[[], dict[tf.Tensor, Any]] = dict

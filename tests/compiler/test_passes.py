@@ -148,6 +148,13 @@ def test_a_pass_that_fails_leaves_the_run_as_written(x, monkeypatch, caplog):
     assert "sine for tanh" in caplog.text
 
 
+def test_a_plain_session_applies_the_pass_as_its_graph_grows(x):
+    with mt.Session() as session:
+        for factor in (1, 2):
+            result = session.run(tf.tanh(x * factor), {x: ROWS})
+            np.testing.assert_allclose(result, np.sin(2 * factor * ROWS) / 2, 1e-5)
+
+
 def test_the_trainer_names_and_applies_the_pass():
     data = blobs(32)
     trainer = mt.Trainer(classifier, config(last_step=3))

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -21,9 +20,6 @@ Call: TypeAlias = Callable[[Sequence[Any], tf.compat.v1.RunMetadata | None], lis
 
 _MAX_COPIED = 250_000  # Elements. `Session.run` is slower to call, but hands results over uncopied.
 _SESSION_HANDLE_OPS = {"GetSessionHandle", "GetSessionHandleV2", "GetSessionTensor"}
-
-# A session keeps the ops that it is given, so it is given each rewritten run only once.
-_installed: weakref.WeakKeyDictionary[Any, dict[Hashable, Endpoints]] = weakref.WeakKeyDictionary()
 
 
 def supports(signature: Signature, graph: tf.Graph) -> bool:
@@ -80,7 +76,8 @@ class SessionCall:
         return self._as_call(prepare(Endpoints.of(run.feeds, run.fetches)))
 
     def _rewritten(self, work: passes.Work) -> Endpoints:
-        known = _installed.setdefault(self._session, {})
+        # A session keeps the ops that it is given, so it is given each rewritten run only once.
+        known = vars(self._session).setdefault("_monitrain_rewritten", {})
         key = (self._run.feeds, self._run.fetches, work)
         if key not in known:
             draft = Draft(self._session.graph, self._run)
