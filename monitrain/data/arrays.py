@@ -26,7 +26,6 @@ class ArraySource(Source):
 
     kind = "arrays"
     can_repeat = True
-    arrays: dict[Any, Any]
 
     def __init__(
         self, data: Any, options: ReadOptions, *, batch_size: int, seed: int | None
@@ -46,8 +45,9 @@ class ArraySource(Source):
 
     def _use(self, columns: Mapping[Any, Any]) -> None:
         role, workers = self._options.role, self._options.workers
-        self.arrays = as_columns(columns, role)
-        self._length: int = next(iter(self.arrays.values())).shape[0]
+        self._columns = as_columns(columns, role)
+        self.arrays = {k: c for k, c in self._columns.items() if not is_scipy_sparse(c)}
+        self._length: int = next(iter(self._columns.values())).shape[0]
         if self._length < workers:
             raise UsageError(
                 f"The {role} has {self._length} examples, too few for {workers} workers."
@@ -59,15 +59,21 @@ class ArraySource(Source):
         super().bind(inputs, required=required)
         columns = flattened(self._data, inputs)
         self._check_columns(columns)
-        if columns.keys() != self.arrays.keys():
+        if columns.keys() != self._columns.keys():
             self._use(columns)
 
     def peek(self, n: int) -> list[Batch]:
         return [
-            {key: self._take(key, column, rows) for key, column in self.arrays.items()}
+            {key: self._take(key, column, rows) for key, column in self._columns.items()}
             for span in self._spans(n)
             for rows in self._rows(span)
         ]
+
+    def samples(self) -> list[Batch]:
+        batches, rows = self.peek(1), np.arange(self._length % self._size // self._options.workers)
+        if batches and len(rows) and self._length > self._size:
+            batches.append({key: self._take(key, c, rows) for key, c in self._columns.items()})
+        return batches
 
     def _take(self, key: Any, column: Any, rows: np.ndarray) -> Any:
         return (
@@ -77,7 +83,8 @@ class ArraySource(Source):
     def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:
         def fits(rows: np.ndarray) -> bool:
             return all(
-                key in self.arrays and out.shape[1:] == (rows.shape[1], *self.arrays[key].shape[1:])
+                key in self._columns
+                and out.shape[1:] == (rows.shape[1], *self._columns[key].shape[1:])
                 for key, out in buffers.items()
             )
 
@@ -89,7 +96,7 @@ class ArraySource(Source):
             written = span.batches
             for key, out in buffers.items():
                 part = out[filled : filled + span.batches]
-                written = min(written, take_into(part, self.arrays[key], rows))
+                written = min(written, take_into(part, self._columns[key], rows))
             filled += written
             if written < span.batches:
                 break
@@ -122,18 +129,19 @@ class ArraySource(Source):
         return not self._options.allows(self._epoch)
 
     def facts(self) -> dict[str, Any]:
-        facts, key = super().facts(), label_key(self.arrays)
+        facts, key = super().facts(), label_key(self._columns)
         if key is not None:
             title = f"column {label(key)!r} of the {self._options.role}"
-            facts["num_classes"] = functools.partial(count_classes, self.arrays[key], title)
+            facts["num_classes"] = functools.partial(count_classes, self._columns[key], title)
         return facts
 
     def close(self) -> None:
         self._order.cache_clear()
-        self._data = self.arrays = {}  # A finished run may wait long for the garbage collector.
+        # A finished run may wait long for the garbage collector.
+        self._data = self._columns = self.arrays = {}
 
     def _specs(self) -> dict[Any, Any]:
-        return {key: spec_of(column) for key, column in self.arrays.items()}
+        return {key: spec_of(column) for key, column in self._columns.items()}
 
     def _state(self) -> dict[str, Any]:
         layout = {"length": self._length, "batch_size": self._size, "seed": self._seed}

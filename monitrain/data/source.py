@@ -76,7 +76,7 @@ class Source(abc.ABC):
         rewindable: Whether the data can be read more than once.
         endless: Whether one pass is known never to end.
         waiting: Whether the user's code is making a batch now. The position is safe to save.
-        arrays: The whole columns, if the data is arrays.
+        arrays: The whole dense columns, if the data is arrays.
     """
 
     kind: str
@@ -138,6 +138,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def peek(self, n: int) -> list[Batch]:
         """The next `n` batches, or those before the end or an error. An error next is raised."""
+
+    def samples(self) -> list[Batch]:
+        """Batches worth trying before a long run: the first, and for arrays a shorter last one."""
+        return self.peek(1)
 
     @abc.abstractmethod
     def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:

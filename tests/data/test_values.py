@@ -74,3 +74,8 @@ def test_a_list_of_rows_stays_one_column():
     assert drain(bound({"x": list(DENSE)})) == [DENSE.tolist()]
     with pytest.raises(UsageError, match="x has 2, y has 4"):
         bound({"x": [DENSE, DENSE], "y": DENSE})
+
+
+def test_samples_have_the_size_of_the_first_batch_and_of_the_last():
+    source = bound({"x": scipy.sparse.csr_matrix(DENSE)}, batch_size=3)
+    assert [batch["x"].shape for batch in source.samples()] == [(3, 3), (1, 3)]
