@@ -18,7 +18,7 @@ class Schedule:
             raise UsageError(f"every_steps={every_steps!r} must be a whole number, 1 or more.")
         if every_secs is not None and not _is_number(every_secs, 0):
             raise UsageError(f"every_secs={every_secs!r} must be a number, 0 or more.")
-        self._every_steps = every_steps
+        self._every_steps = None if every_steps == NEVER else every_steps
         self._every_secs = every_secs
         self._also: float = math.inf
         self.restart(0)

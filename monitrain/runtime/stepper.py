@@ -65,12 +65,15 @@ class Stepper:
         self._facts = functools.lru_cache(maxsize=256)(self._study)
         self._last_asked: tuple[Any, int | None] = (object(), 0)
         self._largest_advance = 1
-        self._raw_runs = count_runs(session)
         self._raw_runs_seen = 0
 
     @functools.cached_property
     def global_step(self) -> GlobalStep:
         return GlobalStep(self._session.graph)
+
+    @functools.cached_property
+    def _raw_runs(self) -> list[int]:
+        return count_runs(self._session)
 
     def expected_advance(self, fetches: Any) -> int:
         """How far a run of `fetches` moves the step; where that varies, the most seen so far."""

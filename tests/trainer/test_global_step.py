@@ -15,7 +15,9 @@ def build(advance, start=0, resource=True, hooks=lambda step: ()):
     """`batches` counts the runs of the train op, and the loss is the number before the run."""
     collections = [v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.GLOBAL_STEP]
     first = tf.constant(start, tf.int64)
-    step = v1.Variable(first, False, collections, name="global_step", use_resource=resource)
+    step = v1.Variable(
+        first, False, collections=collections, name="global_step", use_resource=resource
+    )
     x = v1.placeholder(tf.float32, [None])
     batches = v1.get_variable("batches", initializer=0, trainable=False)
     loss = tf.cast(batches.read_value(), tf.float32) + 0 * tf.reduce_sum(x)
