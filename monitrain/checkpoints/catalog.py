@@ -151,9 +151,10 @@ def require_unused(directory: str) -> None:
         if any(name.endswith(INDEX) for name in staged) and POINTER not in names:
             return  # The first save is under way, or was cut short.
         signs = {name for name in names if name == POINTER or _COMPANION.fullmatch(name)}
-        signs.update(file for entry in scan(directory) for file in entry.files)
+        entries = scan(directory)
+        signs.update(file for entry in entries for file in entry.files)
         latest = listed_paths(directory)[-1:]
-    if signs:
+    if signs and not current(entries):  # Another process may just have finished its first save.
         named = f" Its {POINTER} file names {latest[0]!r} as the latest." if latest else ""
         raise CheckpointError(
             f"No checkpoint in {directory} is whole, but an earlier run left "

@@ -33,6 +33,8 @@ class LearningRateHook(BuiltinHook):
 class ReduceOnPlateauHook(MetricWatcher):
     """Feeds `tensor` a rate that shrinks by `factor` after `patience` values with no improvement.
 
+    A resume with another `initial` starts again from that rate.
+
     Attributes:
         rate: The current rate, also logged as "learning_rate".
     """
@@ -70,8 +72,13 @@ class ReduceOnPlateauHook(MetricWatcher):
         self.run.log({"learning_rate": self.rate})
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "rate": self.rate}
+        return {**super().state_dict(), "rate": self.rate, "initial": float(self.initial)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self.rate = state["rate"]
+        # An older state lacks `initial`, which is the first rate that was logged.
+        logged = [rate for _, rate in self.run.metrics.history.get("learning_rate", [])[:1]]
+        if state.get("initial", [*logged, state["rate"]][0]) == float(self.initial):
+            self.rate = max(state["rate"], min(self.min_rate, self.initial))
+        else:
+            self.rate, self.stale = self.initial, 0

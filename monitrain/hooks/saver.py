@@ -92,7 +92,9 @@ class CheckpointSaverHook(BuiltinHook, v1.train.CheckpointSaverHook):
         """In a stock session, which may have initialised over what this directory holds."""
         self.open(session.graph)
         saved = list_checkpoints(self.directory)
-        if saved and saved[-1].step >= session.run(find_global_step(session.graph)):
+        step = session.run(find_global_step(session.graph))
+        # With no checkpoint, `restore` refuses a directory that holds the remains of a run.
+        if saved[-1].step >= step if saved else step == 0:
             self.restore(session)
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:

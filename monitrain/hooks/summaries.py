@@ -2,12 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compat import v1
 
+from monitrain._tf.events import SummaryWriter
 from monitrain._tf.hooks import cached_writers, reopen_on_use
 from monitrain.errors import CheckpointError
 from monitrain.hooks.base import BuiltinHook
@@ -17,34 +18,11 @@ from monitrain.schedule import NEVER
 _LARGEST_CONSTANT_SHOWN = 1024  # Bytes. The graph view needs a constant's shape, not its value.
 
 
-class _Writer(v1.summary.FileWriter):
-    """Says what went wrong, where stock says only that its thread has failed."""
-
-    def add_event(self, event: Any) -> None:
-        self._attempt(super().add_event, event)
-
-    def add_summary(self, summary: Any, global_step: int | None = None) -> None:
-        self._attempt(super().add_summary, summary, global_step)
-
-    def flush(self) -> None:
-        self._attempt(super().flush)
-
-    def _attempt(self, write: Callable[..., None], *args: Any) -> None:
-        try:
-            write(*args)
-        except (RuntimeError, tf.errors.OpError) as error:
-            raise CheckpointError(
-                f"Could not write TensorBoard's events in {self.get_logdir()}. Earlier "
-                "checkpoints are whole. Check the free space and the permissions there."
-            ) from error
-
-
 def open_writer(runtime: Runtime, directory: str) -> v1.summary.FileWriter:
     """The directory's writer, which stock hooks share. It is closed with the session."""
     cache = cached_writers()
     if directory not in cache:
-        with tf.Graph().as_default():  # A FileWriter refuses to be made in eager mode.
-            cache[directory] = _Writer(directory, filename_suffix=_suffix())
+        cache[directory] = SummaryWriter(directory)
         runtime.resources.callback(close_writer, directory)
     if cache[directory] not in runtime.writers:
         runtime.writers.append(cache[directory])
@@ -65,9 +43,11 @@ def closing_new_writers(runtime: Runtime) -> Iterator[None]:
 
 def close_writer(directory: str) -> None:
     if (writer := cached_writers().pop(directory, None)) is not None:
-        with contextlib.suppress(RuntimeError, tf.errors.OpError):  # A failed one said so before.
+        # The checkpoints are saved by now, and a full disk must not hide how the run ended.
+        with contextlib.suppress(CheckpointError, RuntimeError, tf.errors.OpError):
             writer.close()
-        reopen_on_use(writer, _suffix)  # A hook that is used again still holds it.
+        if not isinstance(writer, SummaryWriter):
+            reopen_on_use(writer, _suffix)  # A stock hook that is used again still holds it.
 
 
 def _suffix() -> str:

@@ -34,13 +34,13 @@ class MetricWatcher(BuiltinHook):
         self.min_delta = min_delta
         if self.mode not in ("min", "max"):
             raise UsageError(unknown_name("mode", mode, ["min", "max"]))
-        self._forget()
+        self._reset()
 
     def judged(self, improved: bool) -> None:
         """Called with the verdict on each new value."""
 
     def begin(self) -> None:
-        self._forget()
+        self._reset()
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
         self.runtime.metrics.subscribe(self._observe)
@@ -51,19 +51,22 @@ class MetricWatcher(BuiltinHook):
 
     def state_dict(self) -> dict[str, Any]:
         progress = {name: getattr(self, name) for name in ("best", "best_step", "stale", "seen")}
-        return {"watching": [self.metric, self.mode], "progress": progress}
+        return {"watching": [self.metric, self.mode], "name": self._name(), "progress": progress}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["watching"] == [self.metric, self.mode]:
+        # A bare metric means another series once the run gains or loses its evaluation.
+        name = watched_name(state, self.run.metrics.history)
+        if (name, state["watching"][1]) == (self._name(), self.mode):
             self.__dict__.update(state["progress"])
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self.best: float | None = None
         self.best_step: int | None = None
         self.stale = 0
         self.seen: int | None = None  # The last step judged.
 
     def _name(self) -> str:
+        """The metric's full name in this run."""
         for evaluation in self.runtime.find(EvalHook):
             if (name := f"{evaluation.name}/{self.metric}") in evaluation.logged_names:
                 return name
@@ -71,6 +74,7 @@ class MetricWatcher(BuiltinHook):
         return training if training in self._announced() else self.metric
 
     def _announced(self) -> list[str]:
+        """The names that the run's hooks say they will log."""
         return [
             name
             for hook in self.runtime.hooks.values()
@@ -101,3 +105,12 @@ class MetricWatcher(BuiltinHook):
         if improved:
             self.best, self.best_step = value, step
         self.judged(improved)
+
+
+def watched_name(state: Mapping[str, Any], history: Mapping[str, Any]) -> str:
+    """The full name of the metric that a watcher's `state` is about. Older states lack it."""
+    if "name" in state:
+        return state["name"]
+    metric, best = state["watching"][0], (state["progress"]["best_step"], state["progress"]["best"])
+    names = (name for name in history if f"/{name}".endswith(f"/{metric}"))
+    return next((name for name in names if best in map(tuple, history[name])), metric)

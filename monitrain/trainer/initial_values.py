@@ -58,6 +58,7 @@ class InitialValuesHook(BuiltinHook):
 
     every_steps = NEVER
     state_key = "InitialValuesHook"
+    started_afresh = False  # Whether it initialised the variables over a restored checkpoint.
 
     def __init__(self, program: Program, config: Config) -> None:
         self._program, self._config = program, config
@@ -85,6 +86,7 @@ class InitialValuesHook(BuiltinHook):
         if saved and self.run.step == self._initial_step:
             if any(saved[key] != value for key, value in self._origin().items()):
                 self._initialise(session)  # Nothing was trained, so nothing is lost.
+                self.started_afresh = True
         elif saved:
             self._apply_changes(session)
         elif not is_new:

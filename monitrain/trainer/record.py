@@ -15,7 +15,8 @@ import monitrain
 from monitrain import checkpoints, files, records
 from monitrain.config import Config
 from monitrain.errors import CheckpointError, UsageError
-from monitrain.hooks import Hook
+from monitrain.hooks.base import BuiltinHook
+from monitrain.hooks.saver import main_saver
 from monitrain.result import Result
 from monitrain.schedule import NEVER
 from monitrain.trainer.program import Program
@@ -26,6 +27,7 @@ RESULT = "result.json"
 _RESULT_KEYS = ("step", "stop_reason", "metrics")
 _OPAQUE = "$object"  # Marks a parameter that JSON cannot hold, of which only the name is kept.
 _INHERITED = "older_checkpoints"  # In `run.json`: the record for checkpoints that hold none.
+_SAVED = "has_saved"  # In `run.json`: a step was taken, and a checkpoint was on disk by then.
 _OPTIONS_THAT_CHANGE_RESULTS = ("batch_size", "shuffle", "freeze")
 
 
@@ -80,7 +82,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     return "; ".join(f"{name}: {old.get(name)!r} -> {new.get(name)!r}" for name in names)
 
 
-class RecordHook(Hook):
+class RecordHook(BuiltinHook):
     """Puts the record in each checkpoint and in `run.json`, and says what a resume changes."""
 
     every_steps = NEVER
@@ -107,42 +109,46 @@ class RecordHook(Hook):
             },
         }
         self._restored: Mapping[str, Any] = {}  # The record of the checkpoint resumed from.
-        self._resumed_at: int | None = None
         self._inherited: dict[str, Any] = {}
 
     def begin(self) -> None:
         if not self._directory:
             return
-        records.require_own(os.path.join(self._directory, records.RUN), "format_version", "params")
-        result = records.require_own(os.path.join(self._directory, RESULT), *_RESULT_KEYS)
-        if result and result["step"] and not checkpoints.list_checkpoints(self._directory):
+        paths = [os.path.join(self._directory, name) for name in (records.RUN, RESULT)]
+        record = records.require_own(paths[0], "format_version", "params") or {}
+        result = records.require_own(paths[1], *_RESULT_KEYS) or {}
+        has_trained = record.get(_SAVED) or result.get("step")
+        if has_trained and not checkpoints.list_checkpoints(self._directory):
             raise CheckpointError(
-                f"{self._directory} has no checkpoint, but its {RESULT} is of a run that reached "
-                f"step {result['step']}. To resume, put the checkpoints back. To start again, use "
-                "another directory or empty this one."
+                f"{self._directory} has no checkpoint, but its {records.RUN} is of a run that has "
+                "trained. To resume, put the checkpoints back. To start again, use another "
+                "directory or empty this one."
             )
 
     def after_create_session(self, session: tf.compat.v1.Session, coord: Any) -> None:
         on_disk = (self._directory and records.read_record(self._directory)) or {}
         self._inherited = on_disk.get(_INHERITED, {})
-        if self.run.step and not self._restored:
+        if self.runtime.resumed and not self._restored:
             self._restored = self._inherited = _for_older_checkpoints(on_disk)
-        if self.run.step and self._restored:
+        if any(getattr(hook, "started_afresh", False) for hook in self.runtime.hooks.values()):
+            self._restored = {}  # The checkpoint held no training, and was not used.
+        if self._restored:
             self._report_changes()
-            self._resumed_at = self.run.step
-            self.also_run_at(self.run.step + 1)
         else:
-            self._write()
+            self._write(has_saved=False)
         if self._directory:
+            self.also_run_at(self.run.step + 1)
             with files.explained(f"write to {self._directory}"):
                 files.remove(os.path.join(self._directory, RESULT))  # This start has not finished.
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        self._write()
+        main_saver(self.runtime).open(self.run.session.graph).wait()
+        self._write(has_saved=True)
 
     def state_dict(self) -> dict[str, Any]:
         # Until a step is taken, the weights are still those of the earlier settings.
-        return dict(self._restored if self.run.step == self._resumed_at else self._record)
+        is_unchanged = self._restored and self.run.step == self.runtime.first_step
+        return dict(self._restored if is_unchanged else self._record)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._restored = state
@@ -158,10 +164,10 @@ class RecordHook(Hook):
                 self.run.step,
             )
 
-    def _write(self) -> None:
+    def _write(self, has_saved: bool) -> None:
         if self._directory:
             inherited = {_INHERITED: self._inherited} if self._inherited else {}
-            records.write_record(self._directory, self._record | inherited)
+            records.write_record(self._directory, self._record | inherited | {_SAVED: has_saved})
 
 
 def _settings(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -107,3 +109,53 @@ def test_the_rate_falls_on_a_plateau_and_stays_fallen_after_a_resume(tmp_path):
         settings = config(tmp_path, last_step=last_step, eval_every_steps=10)
         history = mt.Trainer(with_rate(hook), settings).train(blobs(), blobs()).history
     assert [rate for _, rate in history["learning_rate"]] == [0.1, 0.1, 0.05, 0.05, 0.025, 0.025]
+
+
+def best_weight(directory):
+    prefix = mt.checkpoints.find_checkpoint(directory, "best").prefix
+    return dict(mt.checkpoints.read_variables(prefix))["w"]
+
+
+def start(directory, last_step, hook=mt.hooks.KeepBestHook, eval_data=ONES, data=ONES):
+    options = {"save_every_steps": 10, "keep_checkpoints": 1, "log_every_steps": 10}
+    trainer(directory, [hook()], last_step, **options).train(data, eval_data)
+
+
+@pytest.mark.parametrize("between", [{"hook": mt.hooks.Hook}, {"eval_data": None}])
+def test_the_best_outlives_a_start_that_cannot_judge(tmp_path, between):
+    start(tmp_path, 40, eval_data={"x": ONES["x"] * 1.1})
+    start(tmp_path, 70, data={"x": ONES["x"] * 2.3}, **between)
+    start(tmp_path, 100)
+    assert best_weight(tmp_path) == 30
+
+
+def test_the_best_by_an_earlier_metric_is_kept_and_the_new_one_takes_effect(tmp_path, caplog):
+    start(tmp_path, 40)
+    start(tmp_path, 70, lambda: mt.hooks.KeepBestHook(mode="max"))
+    assert (best_weight(tmp_path), best_weight(tmp_path / "kept")) == (70, 30)
+    assert "earlier best is kept" in caplog.text
+
+
+def test_the_best_outlives_going_back_to_before_it(tmp_path):
+    trainer(tmp_path, [mt.hooks.KeepBestHook()], 40).train(ONES, ONES)
+    v1.train.update_checkpoint_state(str(tmp_path), "model.ckpt-10")
+    start(tmp_path, 60, eval_data={"x": ONES["x"] * 1.5})
+    assert best_weight(tmp_path) == 30
+
+
+def test_patience_is_not_counted_against_another_series(tmp_path):
+    def hooks():
+        return [mt.hooks.EarlyStoppingHook(patience=2)]
+
+    trainer(tmp_path, hooks(), 30).train(ONES, ONES)
+    result = trainer(tmp_path, hooks(), 60, log_every_steps=10).train({"x": ONES["x"] * 10})
+    assert result.stop_reason == "last_step"
+
+
+def test_a_new_initial_rate_takes_effect_on_a_resume(tmp_path):
+    for last_step, initial in ((30, 0.1), (50, 0.4)):
+        options = {"initial": initial, "factor": 0.5, "patience": 2, "min_delta": 10}
+        build = with_rate(functools.partial(mt.hooks.ReduceOnPlateauHook, **options))
+        settings = config(tmp_path, last_step=last_step, eval_every_steps=10)
+        history = mt.Trainer(build, settings).train(blobs(), blobs()).history
+    assert [rate for _, rate in history["learning_rate"]] == [0.1, 0.1, 0.05, 0.4, 0.2]

@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import os
+import resource
 import shutil
 import signal
 import threading
@@ -98,6 +99,24 @@ def test_a_run_whose_checkpoints_lost_their_indexes_does_not_start_again(tmp_pat
         path.unlink()
     with pytest.raises(mt.CheckpointError, match="an earlier run left"):
         train(tmp_path, 4, **options)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_disk_too_full_for_events_is_one_error_and_the_weights_are_saved(graph, tmp_path):
+    net, limits = counter(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    v1.summary.text("long", tf.strings.reduce_join(tf.fill([50_000], "x")))
+    options = {"checkpoint_dir": tmp_path, "save_summaries_steps": 1, "save_graph_def": False}
+    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, limits[1]))
+    try:
+        with (
+            pytest.raises(mt.CheckpointError, match=r"TensorBoard's events.*free space"),
+            mt.MonitoredTrainingSession(**options) as sess,
+        ):
+            for _ in range(100):
+                sess.run(net.train_op, {net.x: 1.0})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert total_in(tmp_path) == sess.step > 1
 
 
 def test_a_nan_hook_that_only_stops_still_only_stops(graph, tmp_path):

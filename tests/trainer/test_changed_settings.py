@@ -168,7 +168,7 @@ def test_a_result_that_a_hook_wrote_is_not_overwritten(tmp_path):
 
 def test_a_run_whose_checkpoints_are_all_gone_does_not_start_again(tmp_path):
     train(held_in_a_variable, tmp_path, 2)
-    for path in [*tmp_path.glob("model.ckpt*"), tmp_path / "checkpoint"]:
+    for path in [*tmp_path.glob("model.ckpt*"), tmp_path / "checkpoint", tmp_path / "result.json"]:
         path.unlink()
     with pytest.raises(mt.CheckpointError, match="put the checkpoints back"):
         train(held_in_a_variable, tmp_path, 3)
