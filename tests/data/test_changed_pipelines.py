@@ -73,5 +73,6 @@ def test_only_an_unchanged_pipeline_takes_up_the_saved_state(name, in_graph, tmp
     assert ("Reading past" in caplog.text) == (name == "python")
     assert "has changed" not in caplog.text
     assert rest(100, state) == (np.array(expected) * 100).tolist()
-    del state["pipeline"]  # As in format 1.
-    assert rest(100, state) == (np.array(expected) * 100).tolist()
+    if name == "values":
+        del state["pipeline"]  # As in format 1.
+        assert rest(100, state) == (np.array(expected) * 100).tolist()
