@@ -49,6 +49,8 @@ def _install() -> None:
         _later("keras", "require_keras_2")()
     loading.after_import("tensorflow", _later("internals", "restore"))
     loading.after_import("numpy", _later("old_numpy", "restore_tostring"))
+    loading.after_import("numba", _later("old_numpy", "teach_numba"))
+    loading.after_import("pandas", _later("old_numpy", "keep_strings_as_objects"))
     loading.after_import(extra.keras_package(), _later("keras", "restore"))
     loading.around_import("tensorflow_estimator", _later("estimator", "revived"))
     imports.install()

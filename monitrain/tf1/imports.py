@@ -4,15 +4,16 @@ import builtins
 import functools
 import importlib
 import os
-import site
+import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
 from monitrain.tf1 import modules
 
+_STDLIB = Path(os.__file__).parent
 _libraries: tuple[str, ...] = ()
 _import = builtins.__import__
 _import_module = importlib.import_module
@@ -41,11 +42,17 @@ def is_users(module: str, file: str | None) -> bool:
 
 @functools.cache
 def _is_installed(file: str) -> bool:
-    homes = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    path = os.path.abspath(file)
-    return bool({"site-packages", "dist-packages"} & {*path.split(os.sep)}) or path.startswith(
-        tuple(os.path.join(home, "") for home in homes if home != sys.prefix)
-    )
+    path = Path(os.path.abspath(file))
+    if {"site-packages", "dist-packages"} & {*path.parts} or path.is_relative_to(_STDLIB):
+        return True
+    return any(path.relative_to(home).parts[0] in _installed_in(home) for home in path.parents)
+
+
+@functools.cache
+def _installed_in(directory: Path) -> frozenset[str]:
+    """What `pip install --target` put here: the first part of each path that it recorded."""
+    lines = (line for f in directory.glob("*.dist-info/RECORD") for line in f.read_bytes().split())
+    return frozenset(os.fsdecode(re.split(b"[/,]", line)[0]) for line in lines)
 
 
 def _is_users_frame(frame: FrameType) -> bool:

@@ -74,9 +74,7 @@ def restore() -> None:
     _hide_deprecations()
     v2_compat.disable_v2_behavior()
     _restore_moved_names()
-    tensor_shape.scalar = lambda: tensor_shape.TensorShape([])
-    tensor_shape.vector = lambda length: tensor_shape.TensorShape([length])
-    tensor_shape.matrix = lambda rows, cols: tensor_shape.TensorShape([rows, cols])
+    _restore_shapes()
     for name in {*_YIELDED_FLAGS.split()} & {*flags.FLAGS}:
         flags.FLAGS[name].allow_override = True
     # Supervisor, tf-slim and Estimator find their sessions through these.
@@ -101,6 +99,19 @@ def _restore_moved_names() -> None:
                 vars(module).setdefault(old, getattr(source, new or old))
 
 
+def _restore_shapes() -> None:
+    tensor_shape.scalar = lambda: tensor_shape.TensorShape([])
+    tensor_shape.vector = lambda length: tensor_shape.TensorShape([length])
+    tensor_shape.matrix = lambda rows, cols: tensor_shape.TensorShape([rows, cols])
+    strict = tensor_shape.Dimension.__init__
+
+    def lenient(self: Any, value: Any) -> None:
+        """A whole float was a valid size, and `width / 2` is one."""
+        strict(self, int(value) if isinstance(value, float) and value.is_integer() else value)
+
+    tensor_shape.Dimension.__init__ = lenient
+
+
 def _hide_deprecations() -> None:
     deprecation._PRINT_DEPRECATION_WARNINGS = False
     module_wrapper._PER_MODULE_WARNING_LIMIT = 0
@@ -110,3 +121,4 @@ def _hide_deprecations() -> None:
     notices = "is deprecated|will be removed in a future version|is considered legacy"
     for kind in (UserWarning, DeprecationWarning):
         warnings.filterwarnings("ignore", f"(?s).*`.*({notices})", kind)
+    warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")

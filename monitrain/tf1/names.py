@@ -86,11 +86,11 @@ REPLACED = {
         **_from("builtins", "bool complex float int long=int object str unicode=str"),
         **_from(
             ".old_numpy",
-            "array asarray asanyarray save savez savez_compressed fromstring "
-            "stack hstack vstack dstack column_stack",
+            "append array array_split asanyarray asarray column_stack concatenate delete dstack "
+            "fromstring hstack prod reshape save savez savez_compressed shape stack sum vstack",
         ),
     },
-    "numpy.random": _from(".old_numpy", "permutation"),
+    "numpy.random": _from(".old_numpy", "choice permutation"),
     "yaml": _from(".python37", "load=load_yaml"),
 }
 """Members that differ from today's of the same name."""

@@ -4,8 +4,9 @@ import ctypes
 import functools
 import gc
 import math
+import re
 import warnings
-from collections.abc import Callable, Iterator, ValuesView
+from collections.abc import Callable, Iterator, MappingView
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,10 @@ import numpy as np
 __all__ = ["math", "warnings"]  # NumPy had these as attributes.
 
 NINF, NZERO, PZERO = -np.inf, -0.0, 0.0
+
+_NEW_REFUSALS = re.compile(
+    'inhomogeneous shape|Cannot convert a symbolic|Unable to avoid copy|as a "sequence" type'
+)
 
 
 def restore_tostring() -> None:
@@ -23,70 +28,65 @@ def restore_tostring() -> None:
             ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
-def _is_ragged(error: ValueError) -> bool:
-    return "inhomogeneous shape" in str(error)
+class _Lenient:
+    """A NumPy function that, where it now refuses its arguments, takes them as it used to."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
 
-def _taking_ragged(convert: Callable[..., Any]) -> Callable[..., Any]:
-    """Rows of unequal length made an array of objects, and `copy=False` meant "if you can"."""
-
-    @functools.wraps(convert)
-    def converted(*args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("copy") is False and np.lib.NumpyVersion(np.__version__) >= "2.0.0":
-            kwargs["copy"] = None
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            return convert(*args, **kwargs)
-        except ValueError as error:
-            if not _is_ragged(error) or len(args) > 1 or kwargs.get("dtype") is not None:
+            return self.function(*args, **kwargs)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            if not _NEW_REFUSALS.search(str(error)):
                 raise
-        return convert(*args, **{**kwargs, "dtype": object})
+        if kwargs.get("copy") is False:  # It meant "only if needed".
+            kwargs["copy"] = None
+        if self.function is np.concatenate:
+            return self.function(list(map(_as_before, args[0])), *args[1:], **kwargs)
+        return self.function(
+            *map(_as_before, args), **{k: _as_before(v) for k, v in kwargs.items()}
+        )
 
-    return converted
-
-
-array = _taking_ragged(np.array)
-asarray = _taking_ragged(np.asarray)
-asanyarray = _taking_ragged(np.asanyarray)
-
-
-def _taking_iterators(join: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(join)
-    def joined(*args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], Iterator | ValuesView):
-            args = (list(args[0]), *args[1:])
-        return join(*args, **kwargs)
-
-    return joined
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Lenient, (self.function,)
 
 
-stack = _taking_iterators(np.stack)
-hstack = _taking_iterators(np.hstack)
-vstack = _taking_iterators(np.vstack)
-dstack = _taking_iterators(np.dstack)
-column_stack = _taking_iterators(np.column_stack)
+def _as_before(value: Any) -> Any:
+    """Iterators were sequences, and a list of tensors or unequal rows was an array of objects."""
+    if isinstance(value, Iterator | MappingView):
+        value = list(value)
+    if isinstance(value, list | tuple):
+        try:
+            np.asarray(value)
+        except NotImplementedError:
+            return np.fromiter(value, object)
+        except ValueError:
+            return np.array(value, object)
+    return value
 
 
-def save(file: Any, arr: Any, *args: Any, **kwargs: Any) -> None:
-    np.save(file, asanyarray(arr), *args, **kwargs)
+def __getattr__(name: str) -> _Lenient:
+    """The lenient form of any function of `numpy` or `numpy.random`. `names` lists those served."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return _Lenient(getattr(np, name, None) or getattr(np.random, name))
 
 
-def _saving_ragged(write: Callable[..., None]) -> Callable[..., None]:
-    def converted(value: Any) -> Any:
-        return asanyarray(value) if isinstance(value, list | tuple) else value
+def teach_numba() -> None:
+    """Numba compiles only the functions that it knows, so show it the real ones."""
+    from numba.extending import typeof_impl
 
-    @functools.wraps(write)
-    def written(file: Any, *args: Any, **kwds: Any) -> None:
-        write(file, *map(converted, args), **{key: converted(v) for key, v in kwds.items()})
-
-    return written
+    typeof_impl.register(_Lenient, lambda lenient, context: typeof_impl(lenient.function, context))
 
 
-savez = _saving_ragged(np.savez)
-savez_compressed = _saving_ragged(np.savez_compressed)
+def keep_strings_as_objects() -> None:
+    """From pandas 3, a column of text has a type that TensorFlow cannot convert."""
+    import pandas
 
-
-def permutation(x: Any) -> Any:
-    return np.random.permutation(asarray(x) if isinstance(x, list | tuple) else x)
+    if int(pandas.__version__.partition(".")[0]) >= 3:
+        pandas.set_option("future.infer_string", False)
 
 
 def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:

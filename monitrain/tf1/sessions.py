@@ -16,11 +16,16 @@ class _WithSettings:
         super().__init__(*args, **kwargs)
 
 
-Session, InteractiveSession, MonitoredSession = (
-    v1.Session,
-    v1.InteractiveSession,
-    v1.train.MonitoredSession,
-)
+class Session(_WithSettings, session.Session):
+    pass
+
+
+class InteractiveSession(_WithSettings, session.InteractiveSession):
+    pass
+
+
+class MonitoredSession(_WithSettings, session.MonitoredSession):
+    pass
 
 
 class MonitoredTrainingSession(_WithSettings, session.MonitoredTrainingSession):

@@ -1,5 +1,6 @@
 """What must hold after `enable`, as in a notebook. test_enabled.py runs this."""
 
+import contextlib
 import functools
 import json
 import pickle
@@ -11,11 +12,11 @@ from pathlib import Path
 import pytest
 
 import monitrain as mt
-import monitrain.tf1
 
 mt.tf1.enable()
 LOADED_BY_ENABLE = "tensorflow" in sys.modules
 
+import numpy as np  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
 LOADED_BY_IMPORT = {"monitrain.session", "tf_slim"} & {*sys.modules}
@@ -55,6 +56,7 @@ def case_a_library_keeps_the_real_tensorflow():
 
     assert modern.tf.__version__.startswith("2.")
     assert not hasattr(modern.tf, "placeholder")
+    assert not issubclass(modern.tf.compat.v1.Session, mt.Session)
 
 
 def case_each_way_to_import_gives_the_same_thing():
@@ -100,6 +102,66 @@ def case_flags_are_the_programs_to_define():
     with pytest.raises(SystemExit, match="own 3"):
         flags = tf.flags.FLAGS
         tf.app.run(lambda _: f"{flags.log_dir} {flags.batch_size}", ["x", "--batch_size=3"])
+
+
+def _unfed():
+    tf.train.get_or_create_global_step()
+    return tf.placeholder(tf.float32, [2], name="rate") * tf.Variable(1.0)
+
+
+def _estimator(model, **options):
+    return tf.estimator.Estimator(model, tempfile.mkdtemp(dir="."), **options)
+
+
+def case_every_kind_of_session_names_a_missing_feed():
+    def supervised():
+        return tf.train.Supervisor().managed_session()
+
+    def managed():
+        return tf.train.SessionManager().prepare_session("", tf.global_variables_initializer())
+
+    def interactive():
+        return contextlib.closing(tf.InteractiveSession())
+
+    kinds = [tf.Session, interactive, supervised, managed]
+    for kind in [*kinds, tf.train.MonitoredSession, tf.train.MonitoredTrainingSession]:
+        with tf.Graph().as_default(), pytest.raises(mt.MissingFeedError, match="rate"):
+            result = _unfed()
+            with kind() as session:
+                session.run(result)
+
+
+def case_slim_and_estimator_name_a_missing_feed():
+    with pytest.raises(mt.MissingFeedError, match="rate"):
+        tf.contrib.slim.learning.train(_unfed(), None, number_of_steps=1)
+
+    def model(features, mode):
+        return tf.estimator.EstimatorSpec(mode, loss=_unfed()[0], train_op=tf.no_op())
+
+    with pytest.raises(mt.MissingFeedError, match="rate"):
+        _estimator(model).train(lambda: tf.zeros(1), steps=1)
+
+
+def case_check_feeds_warn_is_the_way_past_a_refusal():
+    labels = tf.placeholder(tf.int32, [1])
+    feeds = {labels: np.array([1.5])}
+    with pytest.raises(mt.FeedError):
+        tf.Session().run(labels + 1, feeds)
+    mt.tf1.enable(check_feeds="warn")
+    try:
+        assert tf.Session().run(labels + 1, feeds) == [2]
+    finally:
+        mt.tf1.enable(check_feeds="error")
+
+
+def case_an_estimator_reads_text_from_pandas():
+    import pandas
+
+    frame = pandas.DataFrame({"word": list("abab")})
+    rows = tf.estimator.inputs.pandas_input_fn(frame, pandas.Series([0, 1, 0, 1]), shuffle=False)
+    column = tf.feature_column.categorical_column_with_vocabulary_list("word", ["a", "b"])
+    estimator = tf.estimator.LinearClassifier([column], tempfile.mkdtemp(dir="."))
+    assert estimator.train(rows).evaluate(rows)["accuracy"] == 1
 
 
 def case_mnist_is_never_downloaded():

@@ -43,6 +43,17 @@ def test_a_library_is_old_code_only_if_named(tmp_path, flags, library):
     assert run(tmp_path, *flags, "main.py").stdout == f"{library} True\n"
 
 
+def test_a_library_installed_beside_the_script_is_still_a_library(tmp_path):
+    files = {
+        "main.py": "import lib, own; print(lib.OLD, own.OLD)",
+        "own.py": IS_OLD,
+        "lib.py": IS_OLD,
+        "lib-1.0.dist-info/RECORD": "lib.py,,",
+    }
+    write(tmp_path, files)
+    assert run(tmp_path, "main.py").stdout == "False True\n"
+
+
 def test_the_package_that_m_names_is_old_code_though_installed(tmp_path):
     main = "import sys; from . import part; print(part.OLD, __name__, sys.argv[1:])"
     write(tmp_path, {"site-packages/lib/main.py": main, "site-packages/lib/part.py": IS_OLD})
@@ -132,3 +143,29 @@ def test_scipys_image_functions_give_what_scipy_1_1_gave(tmp_path):
         "[[0, 36, 73, 109], [146, 182, 219, 255]] (2, 4, 3)",
         "[[99, 156]] [[84, 128, 171]]",
     ]
+
+
+def test_sigterm_saves_an_estimator_and_ends_the_program(tmp_path):
+    script = """
+        import signal
+        import tensorflow.compat.v1 as tf
+
+        class Preempt(tf.train.SessionRunHook):
+            runs = 0
+
+            def after_run(self, context, values):
+                self.runs += 1
+                if self.runs == 3:
+                    signal.raise_signal(signal.SIGTERM)
+
+        def model(features, mode):
+            step = tf.train.get_global_step().assign_add(1)
+            return tf.estimator.EstimatorSpec(mode, loss=features, train_op=step)
+
+        tf.estimator.Estimator(model, "run").train(lambda: tf.zeros(()), [Preempt()], steps=99)
+        print("carried on")
+    """
+    write(tmp_path, {"main.py": script})
+    done = run(tmp_path, "main.py")
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, ""), done.stderr
+    assert (tmp_path / "run" / "model.ckpt-3.index").exists()

@@ -3,6 +3,7 @@
 import collections
 import gzip
 import os
+import pickle
 import random
 import struct
 
@@ -30,6 +31,8 @@ def graph_mode(directory):
         sorted(types & {"Switch", "Enter", "If", "While", "StatelessIf", "TensorArrayV3"}),
         str(iterator.output_shapes),
         nest.is_sequence([x]),
+        tf.get_variable("halved", [6 / 2]).shape.as_list(),
+        [np.sum([x, x]).shape.as_list(), np.prod([tf.shape(x)[0], 2]).dtype.name],
         tf.compat.v1.placeholder is tf.placeholder,
     ]
 
@@ -63,6 +66,8 @@ def old_libraries(directory):
         np.load(directory + "/a.npz", allow_pickle=True)["rows"],
         np.fromstring(np.arange(3).tostring(), np.int64),
         np.vstack(row for row in X[:2]).shape,
+        [np.shape(ragged), np.append(ragged, 4), np.concatenate([ragged, ragged]).shape],
+        [len(np.random.permutation(ragged)), pickle.loads(pickle.dumps(np.sum))([1, 2])],
         np.lib.pad([1], 1, "constant"),
         [isinstance({}, collections.Mapping), random.sample({4}, 1)],
     ]
