@@ -55,7 +55,7 @@ CASES = {"plain": plain, "keras": with_keras, "plain-xla": plain, "keras-xla": w
 
 
 def first_compiled_step(build: Callable[..., Any]) -> int:
-    plan = mt.Trainer(build).check(load_data("digits")[0]).plan
+    plan = mt.Trainer(build, mt.Config(last_step=10**6)).check(load_data("digits")[0]).plan
     if plan.path != "xla":
         raise SystemExit(f"No step would be compiled here. {plan.reason}")
     return plan.first_step

@@ -44,6 +44,8 @@ def nothing(step, count, x):
 
 
 def every_third(step, count, x):
+    if not hasattr(step, "handle"):  # Today's `cond` takes no reference variable.
+        return step.assign_add(tf.cast(tf.equal(count % 3, 0), tf.int64))
     return tf.cond(tf.equal(count % 3, 0), lambda: tf.group(step.assign_add(1)), tf.no_op)
 
 
