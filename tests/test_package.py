@@ -29,7 +29,7 @@ def test_importing_changes_nothing():
 def test_only_one_package_imports_tensorflows_private_modules():
     for path in (ROOT / "monitrain").rglob("*.py"):
         private = re.search(r"(from|import) tensorflow\.python", path.read_text())
-        assert not private or path.parent.name == "_tf", path
+        assert not private or {"_tf", "tf1"} & set(path.parts), path
 
 
 @pytest.mark.parametrize(

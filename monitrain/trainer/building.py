@@ -1,6 +1,8 @@
 """Calls the build function for each of a Trainer's calls."""
 
 import functools
+import gc
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +15,11 @@ from monitrain.graph import plain_variables
 from monitrain.model import Model
 from monitrain.model.building import Built, build_model
 from monitrain.model.parameters import FACTS
+
+# Earlier graphs are reference cycles whose memory lies outside Python, where the collector does
+# not count it. A collection takes 0.2 s, so small graphs share one.
+_BUILDS_PER_COLLECTION, _LARGE = 8, 1_000_000
+_builds = itertools.count(1)
 
 
 class Builder:
@@ -36,6 +43,8 @@ class Builder:
             raise UsageError(f"Trainer takes a build function or an mt.Model, not {self._build!r}.")
         built = build_model(self._build, self._params, seed=seed, facts=facts, freeze=self._freeze)
         graph = built.model.graph
+        if next(_builds) % _BUILDS_PER_COLLECTION == 0 or _elements(graph) > _LARGE:
+            gc.collect()
         names, size = [variable.name for variable in plain_variables(graph)], graph.version
         if self._earlier:
             earlier, earlier_names, earlier_size = self._earlier
@@ -62,6 +71,11 @@ class Facts(dict[str, Any]):
             self._known = self._source.facts()
         found = self._known.get(name)
         return found() if callable(found) else found
+
+
+def _elements(graph: tf.Graph) -> int:
+    constants = (op.outputs[0] for op in graph.get_operations() if op.type == "Const")
+    return sum(each.shape.num_elements() or 0 for each in (*constants, *plain_variables(graph)))
 
 
 def _computes(graph: tf.Graph, size: int) -> list[Any]:
