@@ -17,6 +17,11 @@ v1 = tf.compat.v1
 DATA = blobs(100)
 
 
+def plan_of(build, data=DATA):
+    """The plan of a run that is long enough to be compiled."""
+    return mt.Trainer(build, config(last_step=10**6)).check(data).plan
+
+
 def around(make_loss, optimizer=None):
     def build():
         x, y = v1.placeholder(tf.float32, [None, 4]), v1.placeholder(tf.int32, [None])
@@ -71,14 +76,16 @@ GRAPHS = {
 @pytest.mark.parametrize("name", GRAPHS)
 def test_fast_equals_plain(name):
     build, path = GRAPHS[name]
-    plan = mt.Trainer(build, config()).check(DATA).plan
+    plan = plan_of(build)
     assert plan.path == path
     outcomes = []
     for fast in (True, False):
         trainer = mt.Trainer(
             build, config(last_step=plan.first_step + 60, fast=fast, log_every_steps=25)
         )
-        outcomes.append((trainer.train(DATA).history, trainer.variables()))
+        result = trainer.train(DATA)
+        assert result.path == (path if fast else "step")
+        outcomes.append((result.history, trainer.variables()))
     (fast_history, fast), (plain_history, plain) = outcomes
     assert path == "xla" or same_bits(fast, plain)
     for key in plain:
@@ -96,11 +103,10 @@ def test_a_watched_step_sees_the_draws_that_it_trains_on_and_every_step_draws_af
             return mt.Model(inputs={"x": x}, train_op=last.assign(noise))
 
     data = {"x": DATA["x"][:96]}
-    plan = mt.Trainer(build, config()).check(data).plan
+    plan = plan_of(build, data)
     hook = Sees(every_steps=plan.first_step + 50, fetches="noise:0")
     trainer = mt.Trainer(build, config(last_step=hook.every_steps), hooks=[hook])
-    trainer.train(data)
-    assert plan.path == "xla"
+    assert trainer.train(data).path == "xla"
     assert hook.seen == [(hook.every_steps, trainer.variables()["last"])]
     assert trainer.variables()["changes"] == hook.every_steps
 
@@ -158,8 +164,8 @@ def test_a_plain_hook_leaves_steps_compiled_unless_it_asks_for_much(demanding):
             return dataclasses.replace(model, hooks=[hook] * hooked)
 
         trainer = mt.Trainer(build, config(last_step=last_step, fast=fast))
-        trainer.train(DATA)
+        assert (trainer.train(DATA).path == "xla") == (fast and not (hooked and demanding))
         return trainer.variables()
 
-    last_step = mt.Trainer(classifier, config()).check(DATA).plan.first_step + 30
+    last_step = plan_of(classifier).first_step + 30
     assert same_bits(train(hooked=True), train(hooked=False, fast=not demanding))

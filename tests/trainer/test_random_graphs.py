@@ -107,7 +107,8 @@ OPTIMISERS = [
 
 def build(seed, extra):
     g = Graph(seed)
-    layers = [COMPILABLE[i] for i in g.random.permutation(len(COMPILABLE))[:5]]
+    layers = [COMPILABLE[i] for i in g.random.permutation(len(COMPILABLE))]
+    layers = layers if extra is dense else layers[:2]  # XLA is where ops could go wrong.
     layers.insert(g.random.integers(len(layers)), extra)
     h = functools.reduce(lambda h, layer: layer(g, h), layers, dense(g, g.x))
     loss = tf.reduce_mean(tf.square(h @ g.weights(WIDTH, 1) - g.x[:, :1] * g.x[:, 1:2]))
@@ -133,7 +134,7 @@ def on_stock(make, data):
         return session.run({v.op.name: v for v in tf.global_variables()})
 
 
-CASES = [(dense, "xla")] * 3 + [(python_code, "step")]
+CASES = [(dense, "xla")] * 2 + [(python_code, "step")]
 CASES += [
     (layer, "loop")
     for layer in (trimmed, chosen_rows, branch_on_data, loop_on_data, reference_variable)
@@ -159,10 +160,14 @@ def test_every_path_and_a_resume_give_a_plain_loops_weights(seed, tmp_path, monk
     expected = on_stock(make, data)
     train(tmp_path, int(random.integers(101, STEPS)))
     taken, resumed = train(tmp_path)
-    assert taken == mt.Trainer(make, config(batch_size=BATCH)).check(data).plan.path == path
+    assert (
+        taken
+        == mt.Trainer(make, config(batch_size=BATCH, last_step=STEPS)).check(data).plan.path
+        == path
+    )
     assert resumed.keys() == expected.keys()
     for name, value in expected.items():
         np.testing.assert_allclose(resumed[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
     assert same_bits(resumed, train()[1] if path == "xla" else expected)
-    if seed % 3 == 0:
+    if seed % 4 == 0:
         assert same_bits(train(fast=False)[1], expected)

@@ -78,10 +78,12 @@ def test_resuming_is_exact(tmp_path, caplog, build, data):
 @pytest.fixture(scope="module")
 def compiled():
     """A run long enough to be compiled for its last 200 steps, and its weights."""
-    plan = mt.Trainer(with_dropout, config()).check(DATA).plan
+    plan = mt.Trainer(with_dropout, config(last_step=10**6)).check(DATA).plan
     assert plan.path == "xla"
     trainer = mt.Trainer(with_dropout, config(last_step=plan.first_step + 200))
-    return trainer.train(DATA).step, trainer.variables()
+    result = trainer.train(DATA)
+    assert result.path == "xla"
+    return result.step, trainer.variables()
 
 
 @settings(max_examples=3)
@@ -93,7 +95,8 @@ def test_no_interval_and_no_stop_changes_a_compiled_run(
     options = {"log_every_steps": log, "save_every_steps": save, "eval_every_steps": save}
     directory = tmp_path_factory.mktemp("run")
     run(with_dropout, lambda: DATA, directory, last_step=last_step - back, **options)
-    _, weights = run(with_dropout, lambda: DATA, directory, last_step=last_step, **options)
+    result, weights = run(with_dropout, lambda: DATA, directory, last_step=last_step, **options)
+    assert result.path == "xla"
     assert same_bits(weights, expected)
 
 
@@ -153,6 +156,12 @@ def spoilt(step, column, value):
     return data
 
 
+def path_up_to(step):
+    """The path that takes the model to `step` on the data that `spoilt` starts from."""
+    settings = config(shuffle=False, last_step=step)
+    return mt.Trainer(classifier, settings).train(blobs(16 * (step + 51))).path
+
+
 @pytest.mark.parametrize("late", [False, True], ids=["plain", "compiled"])
 def test_a_nan_is_reported_at_its_own_step_and_not_saved(tmp_path, compiled, late):
     step = compiled[0] - 63 if late else 37
@@ -170,6 +179,7 @@ def test_a_label_out_of_range_fails_at_its_own_step_and_loses_nothing(tmp_path, 
     with pytest.raises(tf.errors.InvalidArgumentError, match="label"):
         mt.Trainer(classifier, config(tmp_path, shuffle=False)).train(spoilt(step, "y", 7))
     assert saved_steps(tmp_path) == [0, step - 1]
+    assert path_up_to(step - 1) == ("xla" if late else "loop")
 
 
 def test_changed_settings_are_reported_and_a_changed_model_is_refused(tmp_path, caplog):

@@ -1,5 +1,6 @@
 """`XlaLoop`: a step, compiled as a loop over the rows of some buffers."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -43,40 +44,43 @@ class XlaLoop:
         handles = [node.outputs[0] for node in self._flat.nodes if node.op.type == "VarHandleOp"]
         draft = Draft(session.graph, Signature((), tuple(value.tensor for value in handles)))
         self._handles = dict(zip(handles, draft.fetches, strict=True))
-        self._written = [draft.copy_of(variable) for variable in written_by(step)]
+        written = [draft.copy_of(variable) for variable in written_by(step)]
         with draft.graph.as_default():
             draft.feeds += [tf.compat.v1.placeholder(tf.int32, []) for _ in ("start", "stop")]
             draft.feeds += [tf.compat.v1.placeholder(t.dtype, b.shape) for t, b in buffers.items()]
             # A read shares the variable's memory, and the loop then writes elsewhere.
-            before = list(map(read_variable, self._written))
+            before = list(map(read_variable, written))
             function = tf.function(self._loop, autograph=False, jit_compile=True)
             with tf.control_dependencies(before):
-                draft.fetches = [*function(*draft.feeds), *before]
-        endpoints = draft.install(session).endpoints(draft.feeds, draft.fetches)
-        self._prepared = PreparedRun(session, endpoints, inline=not session.sess_str)
+                loss, passed = function(*draft.feeds)
+            with tf.control_dependencies([loss]):
+                draft.fetches = [loss, passed, _sum_of_squares(written), *before]
+        installed = draft.install(session)
+        prepare = functools.partial(PreparedRun, session, inline=not session.sess_str)
+        self._prepared = prepare(installed.endpoints(draft.feeds, draft.fetches))
+        self._read = prepare(installed.endpoints([], before)) if before else None
         self.run(0, 0)
 
     def run(self, start: int, stop: int) -> Outcome:
         """Run steps `start` to `stop` of the buffers. A call that is not sound may end early."""
         bounds = np.array(start, np.int32), np.array(stop, np.int32)
         loss, passed, total, *before = self._prepared.run([*bounds, *self._buffers.values()])
-        # A variable may hold an infinity on purpose, such as the best loss so far.
-        no_new = not total or total <= sum(np.sum(~np.isfinite(value)) for value in before)
-        is_sound = bool(passed and no_new and math.isfinite(loss))
+        is_sound = bool(passed) and math.isfinite(loss)
+        if is_sound and self._read and not math.isfinite(total):
+            # A variable may hold an infinity on purpose, such as the best loss so far.
+            is_sound = _count_not_finite(self._read.run([])) <= _count_not_finite(before)
         loss = None if self._step.loss is None else self._step.loss.dtype.as_numpy_dtype(loss)
         return Outcome(loss, bool(passed), is_sound, before)
 
     def _loop(self, start: tf.Tensor, stop: tf.Tensor, *buffers: tf.Tensor) -> list[tf.Tensor]:
-        """The last loss, whether all checks passed, and how many values are not finite."""
+        """The last loss, and whether all checks passed."""
         rows = dict(zip(map(id, self._buffers), buffers, strict=True))
         _, loss, passed = tf.while_loop(
             lambda number, loss, passed: (number < stop) & tf.math.is_finite(loss) & passed,
             lambda number, *_: (number + 1, *self._one_step(number, rows)),
             (start, tf.zeros([], tf.float64), True),
         )
-        values = [read_variable(op) for op in self._written if op.get_attr("dtype").is_floating]
-        counts = [tf.reduce_sum(tf.cast(~tf.math.is_finite(v), tf.int32)) for v in values]
-        return [loss, passed, sum(counts, tf.constant(0))]
+        return [loss, passed]
 
     def _one_step(self, number: tf.Tensor, rows: dict[int, tf.Tensor]) -> list[tf.Tensor]:
         flat, tensors = self._flat, dict(self._handles)
@@ -86,3 +90,13 @@ class XlaLoop:
         passed = translate(flat.nodes, tensors)
         loss = 0 if self._step.loss is None else tensor_of(flat.fetched[self._step.loss], tensors)
         return [tf.cast(tf.reshape(loss, []), tf.float64), passed]
+
+
+def _sum_of_squares(variables: list[tf.Operation]) -> tf.Tensor:
+    """Finite only if all values are. TensorFlow's kernel does this many times faster than XLA."""
+    values = [read_variable(op) for op in variables if op.get_attr("dtype").is_floating]
+    return tf.add_n([tf.constant(0.0), *(tf.cast(tf.nn.l2_loss(v), tf.float32) for v in values)])
+
+
+def _count_not_finite(values: list[Any]) -> int:
+    return sum(int(np.sum(~np.isfinite(value))) for value in values)
