@@ -146,7 +146,14 @@ def _reads_the_batch(value: tf.Tensor) -> bool:
 
 
 def _as_tensors(results: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-    return {name: tf.convert_to_tensor(v) for name, v in results.items() if name != "loss"}
+    """The results but for the loss, in one flat dict. A metric may give a dict of its own."""
+    flat: dict[str, tf.Tensor] = {}
+    for name, value in results.items():
+        if isinstance(value, Mapping):
+            flat |= _as_tensors(value)
+        elif name != "loss":
+            flat[name] = tf.convert_to_tensor(value)
+    return flat
 
 
 def _require_no_final_step(optimizer: Any) -> None:
