@@ -167,8 +167,9 @@ class PreparedRun:
 
     def __del__(self) -> None:
         session = self._session
-        if self._handle is not None and session._session is not None and not session._closed:
-            with contextlib.suppress(tf.errors.OpError):  # A lost server has released it already.
+        # A lost server has released it already, and so has a session whose weak proxy is dead.
+        with contextlib.suppress(tf.errors.OpError, ReferenceError):
+            if self._handle is not None and session._session is not None and not session._closed:
                 c_api.TF_SessionReleaseCallable(session._session, self._handle)
 
 

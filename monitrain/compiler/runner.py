@@ -81,6 +81,7 @@ def _find(
     signature = Signature(feeds, fetches)
     if not supports(signature, session.graph):
         return None
-    key = (id(session), feeds, fetches)  # A call keeps its session alive.
+    # The call keeps all these alive. A key that held them would keep the graph from being freed.
+    key = (id(session), tuple(map(id, feeds)), tuple(map(id, fetches)))
     call = _in_use[key] = _in_use.get(key) or SessionCall(session, signature)
     return call

@@ -1,6 +1,5 @@
 """`XlaLoop`: a step, compiled as a loop over the rows of some buffers."""
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from monitrain.compiler.backends.xla.translate import tensor_of, translate
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.step import Step
 from monitrain.compiler.variables import read_variable, written_by
-from monitrain.graph import Signature
+from monitrain.graph import Signature, is_optimizer_update
 
 
 class Outcome(NamedTuple):
@@ -44,7 +43,9 @@ class XlaLoop:
         handles = [node.outputs[0] for node in self._flat.nodes if node.op.type == "VarHandleOp"]
         draft = Draft(session.graph, Signature((), tuple(value.tensor for value in handles)))
         self._handles = dict(zip(handles, draft.fetches, strict=True))
-        written = [draft.copy_of(variable) for variable in written_by(step)]
+        variables = written_by(step)
+        written = list(map(draft.copy_of, variables))
+        self._watched = _to_watch(variables, self._flat)
         with draft.graph.as_default():
             draft.feeds += [tf.compat.v1.placeholder(tf.int32, []) for _ in ("start", "stop")]
             draft.feeds += [tf.compat.v1.placeholder(t.dtype, b.shape) for t, b in buffers.items()]
@@ -54,21 +55,20 @@ class XlaLoop:
             with tf.control_dependencies(before):
                 loss, passed = function(*draft.feeds)
             with tf.control_dependencies([loss]):
-                draft.fetches = [loss, passed, _sum_of_squares(written), *before]
-        installed = draft.install(session)
-        prepare = functools.partial(PreparedRun, session, inline=not session.sess_str)
-        self._prepared = prepare(installed.endpoints(draft.feeds, draft.fetches))
-        self._read = prepare(installed.endpoints([], before)) if before else None
+                after = [read_variable(written[index]) for index in self._watched]
+        draft.fetches = [loss, passed, *after, *before]
+        endpoints = draft.install(session).endpoints(draft.feeds, draft.fetches)
+        self._prepared = PreparedRun(session, endpoints, inline=not session.sess_str)
         self.run(0, 0)
 
     def run(self, start: int, stop: int) -> Outcome:
         """Run steps `start` to `stop` of the buffers. A call that is not sound may end early."""
         bounds = np.array(start, np.int32), np.array(stop, np.int32)
-        loss, passed, total, *before = self._prepared.run([*bounds, *self._buffers.values()])
-        is_sound = bool(passed) and math.isfinite(loss)
-        if is_sound and self._read and not math.isfinite(total):
-            # A variable may hold an infinity on purpose, such as the best loss so far.
-            is_sound = _count_not_finite(self._read.run([])) <= _count_not_finite(before)
+        loss, passed, *values = self._prepared.run([*bounds, *self._buffers.values()])
+        after, before = values[: len(self._watched)], values[len(self._watched) :]
+        # NumPy looks for these many times faster than XLA does.
+        stayed_finite = map(_stayed_finite, (before[index] for index in self._watched), after)
+        is_sound = bool(passed) and math.isfinite(loss) and all(stayed_finite)
         loss = None if self._step.loss is None else self._step.loss.dtype.as_numpy_dtype(loss)
         return Outcome(loss, bool(passed), is_sound, before)
 
@@ -92,11 +92,20 @@ class XlaLoop:
         return [tf.cast(tf.reshape(loss, []), tf.float64), passed]
 
 
-def _sum_of_squares(variables: list[tf.Operation]) -> tf.Tensor:
-    """Finite only if all values are. TensorFlow's kernel does this many times faster than XLA."""
-    values = [read_variable(op) for op in variables if op.get_attr("dtype").is_floating]
-    return tf.add_n([tf.constant(0.0), *(tf.cast(tf.nn.l2_loss(v), tf.float32) for v in values)])
+def _to_watch(variables: list[tf.Operation], flat: FlatStep) -> list[int]:
+    """Which variables to search for NaN. One in an optimiser's slot reaches its weight at once."""
+    updates = (node for node in flat.all_nodes() if is_optimizer_update(node.op.type))
+    slots = {
+        v.tensor.op for node in updates for v in node.inputs[1:] if v.tensor.dtype == tf.resource
+    }
+    return [
+        index
+        for index, variable in enumerate(variables)
+        if variable.get_attr("dtype").is_floating and variable not in slots
+    ]
 
 
-def _count_not_finite(values: list[Any]) -> int:
-    return sum(int(np.sum(~np.isfinite(value))) for value in values)
+def _stayed_finite(before: np.ndarray, after: np.ndarray) -> bool:
+    """A variable may hold an infinity on purpose, such as the best loss so far."""
+    finite = np.isfinite(after)
+    return bool(finite.all() or finite.sum() >= np.isfinite(before).sum())
