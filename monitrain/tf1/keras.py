@@ -61,6 +61,15 @@ def predict_classes(self: Any, x: Any, batch_size: int = 32, verbose: int = 0) -
     return scores.argmax(-1) if scores.shape[-1] > 1 else (scores > 0.5).astype("int32")
 
 
+def function(inputs: Any, outputs: Any, updates: Any = None, **kwargs: Any) -> Any:
+    """Standalone Keras took no outputs, for a function that only updates."""
+    backend = _private("backend")
+    if not isinstance(outputs, list | tuple) or outputs:
+        return backend.function(inputs, outputs, updates, **kwargs)
+    update = backend.function(inputs, [backend.constant(0)], updates, **kwargs)
+    return lambda values: update(values)[:0]
+
+
 def image_dim_ordering() -> str:
     return "th" if _private("backend").image_data_format() == "channels_first" else "tf"
 

@@ -81,6 +81,7 @@ REPLACED = {
     "tensorflow.train": _from(
         ".sessions", "MonitoredSession MonitoredTrainingSession SessionManager"
     ),
+    "tensorflow.keras.backend": _from(".keras", "function"),
     "tensorflow.version": _from(".internals", "VERSION"),
     "numpy": {
         **_from("builtins", "bool complex float int long=int object str unicode=str"),

@@ -164,6 +164,14 @@ def case_an_estimator_reads_text_from_pandas():
     assert estimator.train(rows).evaluate(rows)["accuracy"] == 1
 
 
+def case_a_keras_function_may_only_update():
+    from keras import backend
+
+    total, amount = backend.variable(1.0), backend.placeholder(())
+    assert backend.function([amount], [], [backend.update_add(total, amount)])([2]) == []
+    assert backend.get_value(total) == 3
+
+
 def case_mnist_is_never_downloaded():
     from tensorflow.examples.tutorials.mnist import input_data
 
