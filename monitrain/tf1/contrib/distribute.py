@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 
-class MirroredStrategy(tf.compat.v1.distribute.MirroredStrategy):  # type: ignore[name-defined]
+class MirroredStrategy(tf.compat.v1.distribute.MirroredStrategy):
     """Takes a number of GPUs in place of their names. None is all, and 0 is the CPU."""
 
     def __init__(

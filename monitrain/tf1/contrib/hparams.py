@@ -96,7 +96,7 @@ def parse_values(
     values: str, type_map: Mapping[str, type], ignore_unknown: bool = False
 ) -> dict[str, Any]:
     """Read `a=1,b=[2,3],c[0]=4` as `{"a": 1, "b": [2, 3], "c": {0: 4}}`."""
-    found: dict[str, Any] = {}
+    found: dict[Any, Any] = {}
     position = 0
     while position < len(values):
         if not (match := _ASSIGNMENT.match(values, position)):

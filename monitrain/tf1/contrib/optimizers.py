@@ -118,7 +118,7 @@ class DecoupledWeightDecayExtension:
 def extend_with_decoupled_weight_decay(base_optimizer: type) -> type:
     """`base_optimizer` with a first argument, `weight_decay`."""
 
-    class OptimizerWithDecoupledWeightDecay(DecoupledWeightDecayExtension, base_optimizer):  # type: ignore[valid-type, misc]
+    class OptimizerWithDecoupledWeightDecay(DecoupledWeightDecayExtension, base_optimizer):
         def __init__(self, weight_decay: Any, *args: Any, **kwargs: Any) -> None:
             self._weight_decay, self._decayed = weight_decay, set()
             base_optimizer.__init__(self, *args, **kwargs)  # type: ignore[misc]

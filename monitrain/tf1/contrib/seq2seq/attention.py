@@ -85,7 +85,7 @@ class AttentionWrapper(RNNCell):
         self._attention_fn = attention_fn or compute_attention
         self._output_attention, self._alignment_history = output_attention, alignment_history
         # Keras would replace the tuples in an attribute with wrappers of its own.
-        vars(self)["_initial_cell_state"] = initial_cell_state
+        object.__setattr__(self, "_initial_cell_state", initial_cell_state)
 
     @property
     def output_size(self) -> Any:

@@ -40,12 +40,14 @@ def monotonic_attention(p_choose_i: Any, previous_attention: Any, mode: str) -> 
 class _Monotonic:
     """Goes before a mechanism among a class's bases, and turns its scores into chances to stop."""
 
+    _probability_fn: Any
+
     def __init__(
         self, noise: float, seed: int | None, bias: float, mode: str, *args: Any, **kwargs: Any
     ) -> None:
         super().__init__(*args, probability_fn=tf.identity, **kwargs)  # type: ignore[call-arg]
         self._score_bias_init = bias
-        mask = self._probability_fn  # type: ignore[has-type]
+        mask = self._probability_fn
 
         def alignments(score: Any, previous: Any) -> tf.Tensor:
             score = mask(score, previous)
