@@ -16,6 +16,7 @@ from monitrain.errors import UsageError
 from monitrain.report.text import listed
 
 _RUNS = "runs"
+_PATHS = {"xla": "compiled steps", "loop": "many steps in a row", "step": "one step at a time"}
 
 
 def run(invocation: Invocation) -> None:
@@ -37,6 +38,7 @@ def run(invocation: Invocation) -> None:
         command_hooks = [_command_hook(experiment, where)] if is_chief else []
         result = experiment.trainer([*best_hooks, *command_hooks]).train(train, test)
     terminal.say(f"Stopped at step {result.step:,} ({result.stop_reason}).")
+    terminal.say(f"Path: {result.path} ({_PATHS[result.path]})")
     if not is_chief:
         return
     if result.metrics:
@@ -73,25 +75,26 @@ def fresh_directory(experiment: Experiment, suffix: str = "") -> Iterator[str]:
 
 
 def _command_hook(experiment: Experiment, where: str) -> Any:
-    from monitrain.hooks import Hook
+    from monitrain.hooks.base import BuiltinHook
 
     run_dir = str(experiment.config.run_dir)
 
-    class CommandHook(Hook):
+    class CommandHook(BuiltinHook):
         """Records the flags and says how to resume, once this process holds the directory."""
 
+        state_key = "CommandHook"
         first_step: int | None = None
 
         def after_create_session(self, session: Any, coord: Any) -> None:
             if self.first_step is None:
                 self.first_step = self.run.step
                 experiment.saved_flags.write(run_dir)
-                self.run.resources.callback(self._restore_earlier_flags)
+                self.runtime.resources.callback(self._restore_earlier_flags)
                 terminal.say(where)
 
         def on_exception(self, error: BaseException) -> None:
             if self.first_step is not None and isinstance(error, KeyboardInterrupt | SystemExit):
-                self.run.defer(lambda: terminal.say(where))  # Once the progress bar has gone.
+                self.runtime.defer(lambda: terminal.say(where))  # After the bar has gone.
 
         def _restore_earlier_flags(self) -> None:
             """Put the earlier flags back if these trained no step: they may have been refused."""

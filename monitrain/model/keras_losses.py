@@ -10,7 +10,7 @@ from monitrain._tf.keras_copies import Recipe
 from monitrain._tf.model import eager_mode
 from monitrain.model.isolation import isolated
 
-_MARGIN = 1e-4
+_MARGIN = 1e-4  # A smaller relative difference is rounding.
 
 
 def takes_class_numbers(loss: Any, shape: tf.TensorShape) -> bool:

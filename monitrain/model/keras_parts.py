@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain._tf.keras_copies import Recipe
-from monitrain._tf.model import compile_arguments, creation_order, set_initial_value
+from monitrain._tf.model import compile_arguments, set_initial_value
 from monitrain.errors import UsageError
 from monitrain.graph import PLACEHOLDERS, state_written, upstream, writers, written_variables
-from monitrain.model.ordering import NOT_RUN, program_order
+from monitrain.model.ordering import program_order
 from monitrain.model.weights import start_from
 
 _KEYS = tf.compat.v1.GraphKeys
@@ -73,25 +73,19 @@ def minimize(optimizer: Any, loss: tf.Tensor, network: Any) -> None:
 
 
 def _build(optimizer: Any, weights: list[Any]) -> None:
-    """Make the optimiser's variables. What `build` assigns to them holds at the first step only."""
     import keras
 
-    graph = tf.compat.v1.get_default_graph()
-    earlier = set(graph.get_operations())
+    earlier = set(tf.compat.v1.get_default_graph().get_operations())
     with keras.name_scope(optimizer.name, caller=optimizer):
         optimizer.build(weights)
     optimizer.built = True
     for variable in (wrapper.value for wrapper in optimizer.variables):
-        for op in sorted(
-            set(writers(variable)) - earlier - {variable.initializer}, key=creation_order
-        ):
-            if op.type != "AssignVariableOp":
-                raise UsageError(
-                    f"{type(optimizer).__name__}.build changes {variable.op.name} in place. Give "
-                    "it its first value with an initializer or with assign."
-                )
-            graph.add_to_collection(NOT_RUN, op)
-            variable.assign(tf.where(tf.equal(optimizer.iterations, 0), op.inputs[1], variable))
+        if set(writers(variable)) - earlier - {variable.initializer}:
+            raise UsageError(
+                f"{type(optimizer).__name__}.build assigns to {variable.op.name}. Keras runs such "
+                "an assignment eagerly but drops it in a compiled fit, so the result is not "
+                "defined. Give the variable an initializer, or use another optimiser."
+            )
 
 
 def without_metrics(network: Any, writes: list[tf.Operation]) -> list[tf.Operation]:

@@ -9,7 +9,6 @@ import tensorflow as tf
 from monitrain._tf.model import add_control_inputs, as_in_tf_function
 from monitrain.graph import PYTHON_OPS, changes_state, inner_nodes
 
-NOT_RUN = "monitrain_not_run"  # A collection of the writes that `program_order` is to leave out.
 _EFFECTS = PYTHON_OPS - {"PyFuncStateless"} | {"Assert", "CheckNumerics", "PrintV2"}
 
 
@@ -27,15 +26,14 @@ def program_order() -> Iterator[list[tf.Operation]]:
     with as_in_tf_function():
         yield final
     variables = tf.compat.v1.global_variables() + tf.compat.v1.local_variables()
-    skipped = {variable.initializer for variable in variables} | {*graph.get_collection(NOT_RUN)}
-    graph.clear_collection(NOT_RUN)
+    initializers = {variable.initializer for variable in variables}
     last_write: dict[str, tf.Operation] = {}
     reads: dict[str, list[tf.Operation]] = collections.defaultdict(list)
     for op in graph.get_operations()[start:]:
         if _is_dropped_effect(op):
             final.append(op)
         handles = {tensor.name for tensor in op.inputs if tensor.dtype == tf.resource}
-        if not handles or op in skipped:
+        if not handles or op in initializers:
             continue
         writes = changes_state(op)
         if not writes and not any(output.consumers() for output in op.outputs):

@@ -135,11 +135,12 @@ def _sparse_crossentropy(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
 
 def _are_logits(scores: tf.Tensor, loss: Any) -> bool:
     """As Keras reads them in training, where a softmax or sigmoid overrules `from_logits`."""
-    op = scores.op
-    while op.type == "Identity":
-        op = op.inputs[0].op
-    if op.type in ("Softmax", "Sigmoid"):
-        return False
+    if tf.is_symbolic_tensor(scores):  # It is not while the loss is being tried out.
+        op = scores.op
+        while op.type == "Identity":
+            op = op.inputs[0].op
+        if op.type in ("Softmax", "Sigmoid"):
+            return False
     return loss is _sparse_crossentropy or takes_logits(loss, scores.shape)
 
 

@@ -9,7 +9,7 @@ from tensorflow.compat import v1
 
 from monitrain.compiler.runner import Runner
 from monitrain.feeds import FeedChecker, Request
-from monitrain.hooks import Hook
+from monitrain.hooks.base import BuiltinHook
 from monitrain.hooks.evaluation import eval_feeds
 from monitrain.trainer.export_graph import ServingGraph
 
@@ -50,14 +50,17 @@ class Network:
         return np.concatenate(parts)[: len(x)]
 
 
-class NetworkHook(Hook):
+class NetworkHook(BuiltinHook):
     """Copies the `network` out of the training session, for a model of one output."""
 
+    state_key = "NetworkHook"
     network: Network
 
     def end(self, session: v1.Session) -> None:
         assert self.run.model is not None
-        self.network = _network_of(ServingGraph(self.run.model, session, eval_feeds(self.run, 0)))
+        self.network = _network_of(
+            ServingGraph(self.run.model, session, eval_feeds(self.runtime, 0))
+        )
 
 
 def _network_of(serving: ServingGraph) -> Network:

@@ -30,6 +30,7 @@ def test_plain_train_learns_the_digits_in_a_fresh_directory(cli):
     pathlib.Path("runs/mlp-1").mkdir(parents=True)
     out = cli("train").out
     assert read("runs/mlp-2/result.json")["metrics"]["accuracy"] >= 0.96
+    assert re.search(r"Path: (xla|loop) ", out)
     assert out.count("To resume: monitrain train --run_dir=runs/mlp-2\n") == 2
 
 

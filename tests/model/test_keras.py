@@ -86,6 +86,7 @@ def train(model, steps, data=DATA):
         variables = {v.op.name: v for v in v1.global_variables()}
         first = session.run(variables)
         losses = [session.run([model.train_op, model.step_loss], feed)[1] for _ in range(steps)]
+        session.run([v.initializer for v in v1.get_collection(v1.GraphKeys.METRIC_VARIABLES)])
         scores = {
             "loss": session.run([model.loss, [u for _, u in model.metrics.values()]], feed)[0]
         }

@@ -83,8 +83,6 @@ class Signed(optimizers.Optimizer):
     def build(self, variables):
         super().build(variables)
         self.sums = [self.add_variable_from_reference(v, "sum") for v in variables]
-        for total, variable in zip(self.sums, variables, strict=True):
-            self.assign(total, 2 * variable)
 
     def apply_gradients(self, pairs):
         return super().apply_gradients([(gradient + 0.3, v) for gradient, v in pairs])
@@ -323,6 +321,12 @@ class RawState(keras.metrics.Metric):
         return self.total
 
 
+class StartsFromWeights(Signed):
+    def build(self, variables):
+        super().build(variables)
+        self.assign(self.sums[0], variables[0])
+
+
 class OwnPrediction(NoMode):
     def predict_step(self, data):
         return 0
@@ -358,6 +362,7 @@ def outside(y, predicted):
         ),
         (stack, {"loss": outside}, r"outside \(.*OUTSIDE.* made outside the model's graph"),
         (stack, {"metrics": [RawState()]}, "self.add_variable"),
+        (stack, {"optimizer": StartsFromWeights(0.1)}, "StartsFromWeights.build assigns"),
         (OwnPrediction, {}, "overrides predict_step"),
         (stack, {"optimizer": None, "loss": None}, "is not compiled"),
         (

@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 import monitrain as mt
-from tests.support import config, same_bits
+from tests.support import config
 
 v1 = tf.compat.v1
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
@@ -172,15 +172,13 @@ def test_dropout_is_compiled_and_keeps_its_masks():
 
     build = mt.Model.from_keras(make, loss="mse", optimizer=keras.optimizers.SGD(1e-3))
     data = {name: column[:48] for name, column in DATA.items()}
-    plan = mt.Trainer(build, config()).check(data).plan
+    plan = mt.Trainer(build, config(last_step=10**6)).check(data).plan
     assert plan.path == "xla"
     fast, plain = (
         mt.Trainer(build, config(last_step=plan.first_step + 60, fast=fast))
         for fast in (True, False)
     )
-    for each in (fast, plain):
-        each.train(data)
-    assert not same_bits(fast.variables(), plain.variables())  # Else XLA has not run.
+    assert (fast.train(data).path, plain.train(data).path) == ("xla", "step")
     for name, expected in plain.variables().items():
         np.testing.assert_allclose(fast.variables()[name], expected, atol=1e-5, err_msg=name)
 
