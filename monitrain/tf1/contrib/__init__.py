@@ -51,6 +51,9 @@ class _Module(types.ModuleType):
     def __dir__(self) -> list[str]:
         return self.__names()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self.__dotted,)
+
     def __find(self, name: str) -> Any:
         if name in self.__named:
             source, original = self.__named[name]

@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from monitrain.tf1.contrib.rnn.parts import size_of
+
 v1 = tf.compat.v1
 Distribution: Any = v1.distributions.Distribution
 
@@ -156,3 +158,33 @@ def _kl_of_normals(a: Any, b: Any, name: str | None = None) -> tf.Tensor:
 @v1.distributions.RegisterKL(OneHotCategorical, OneHotCategorical)
 def _kl_of_classes(a: Any, b: Any, name: str | None = None) -> tf.Tensor:
     return v1.distributions.kl_divergence(a._classes, b._classes, name=name)
+
+
+def percentile(
+    x: Any,
+    q: Any,
+    axis: Any = None,
+    interpolation: str | None = None,
+    keep_dims: bool = False,
+    *,
+    name: str | None = None,
+) -> tf.Tensor:
+    """The entry that is `q` percent of the way from the least to the greatest."""
+    # 1.15 counts from the greatest, which decides a tie between two nearest entries.
+    roundings = {"nearest": tf.round, "lower": tf.math.ceil, "higher": tf.floor}
+    if not (rounding := roundings.get(interpolation or "nearest")):
+        raise ValueError(f"interpolation must be one of {list(roundings)}, not {interpolation!r}.")
+    with v1.name_scope(name, "percentile"):
+        x = tf.convert_to_tensor(x)
+        if axis is None:
+            samples = tf.reshape(x, [-1])
+        else:
+            axes = [index % x.shape.rank for index in tf.nest.flatten(axis)]
+            kept = [index for index in range(x.shape.rank) if index not in axes]
+            shape = [*(size_of(x, index) for index in kept), -1]
+            samples = tf.reshape(tf.transpose(x, kept + axes), shape)
+        count = tf.shape(samples)[-1]
+        place = rounding(tf.cast(count - 1, tf.float64) * (1 - tf.cast(q, tf.float64) / 100))
+        place = tf.clip_by_value(tf.cast(place, tf.int32), 0, count - 1)
+        found = tf.math.top_k(samples, count).values[..., place]
+        return tf.reshape(found, tf.shape(tf.reduce_max(x, axis, True))) if keep_dims else found

@@ -111,7 +111,8 @@ DISTRIBUTIONS = {
     f"{CORE}.ops.distributions.normal": "NormalWithSoftplusScale",
     f"{CORE}.ops.distributions.util": """fill_triangular fill_triangular_inverse
         matrix_diag_transform reduce_weighted_logsumexp softplus_inverse tridiag""",
-    ".distributions": "MultivariateNormalDiag OneHotCategorical RelaxedOneHotCategorical",
+    ".distributions": """MultivariateNormalDiag OneHotCategorical RelaxedOneHotCategorical
+        percentile""",
 }
 OPT = {
     ".optimizers": """AdamWOptimizer DecoupledWeightDecayExtension LazyAdamOptimizer
@@ -159,6 +160,15 @@ EAGER = {
     f"{CORE}.ops.variable_scope": "EagerVariableStore",
 }
 PREPROCESSING = {".vocabulary": "CategoricalVocabulary VocabularyProcessor tokenizer"}
+LEARN = {
+    "": {".learn": "ModeKeys"},
+    ".datasets": {".learn": "load_dataset"},
+    ".datasets.base": {"monitrain.tf1.mnist": "Datasets maybe_download"},
+    ".datasets.mnist": {"monitrain.tf1.mnist": "*"},
+    ".preprocessing": PREPROCESSING,
+    ".preprocessing.categorical_vocabulary": PREPROCESSING,
+    ".preprocessing.text": PREPROCESSING,
+}
 
 
 def _files(package: str, names: str, sources: Sources) -> dict[str, Sources]:
@@ -173,6 +183,11 @@ def _moved(package: str, names: str, new_package: str) -> dict[str, Sources]:
 
 _NETS = """alexnet inception inception_v1 inception_v2 inception_v3 overfeat resnet_utils resnet_v1
     resnet_v2 vgg"""
+
+_KERAS_ROOTS = ("keras", "keras.api.keras", "keras.python.keras")
+_KERAS = """activations backend callbacks constraints initializers layers losses metrics models
+    optimizers preprocessing preprocessing.image preprocessing.sequence preprocessing.text
+    regularizers utils"""
 
 # These import, so that a program fails only if it reaches a name inside one.
 _ABSENT = """batching bayesflow boosted_trees cloud constrained_optimization copy_graph cudnn_rnn
@@ -192,6 +207,10 @@ MODULES: dict[str, Sources] = {
     "crf.python.ops.crf": CRF,
     "data": DATA,
     **_files("data.python.ops", "batching grouping interleave_ops shuffle_ops sliding", DATA),
+    "deprecated": {
+        f"{CORE}.ops.logging_ops": """audio_summary histogram_summary image_summary
+            merge_all_summaries merge_summary scalar_summary""",
+    },
     "distribute": {
         f"{V1}.distribute": """CrossDeviceOps DistributionStrategy=Strategy OneDeviceStrategy
             ReplicaContext get_loss_reduction get_replica_context get_strategy has_strategy
@@ -208,19 +227,26 @@ MODULES: dict[str, Sources] = {
             stop_if_no_increase_hook""",
         f"{ESTIMATOR}.extenders": "add_metrics",
         f"{ESTIMATOR}.hooks.hooks": "InMemoryEvaluatorHook make_stop_at_checkpoint_step_hook",
+        ".heads": "binary_classification_head multi_class_head regression_head",
         ".optimizers": "clip_gradients_by_norm",
     },
     "framework": FRAMEWORK,
     "framework.nest": {f"{CORE}.util.nest": "* is_sequence=is_nested"},
     "framework.python.framework.checkpoint_utils": FRAMEWORK,
     "framework.python.ops": FRAMEWORK,
+    "framework.python.ops.audio_ops": {f"{CORE}.ops.gen_audio_ops": "*"},
     **_moved("framework.python.ops", "arg_scope variables", "tf_slim.ops"),
     "image": {
         ".image": """angles_to_projective_transforms compose_transforms flat_transforms_to_matrices
             matrices_to_flat_transforms rotate transform translate
             translations_to_projective_transforms""",
     },
-    "keras": {f"{V1}.keras": "*"},
+    **{root: {f"{V1}.keras": "*"} for root in _KERAS_ROOTS},
+    **{
+        f"{root}.{name}": {f"{V1}.keras.{name}": "*"}
+        for root in _KERAS_ROOTS
+        for name in _KERAS.split()
+    },
     "layers": LAYERS,
     "layers.python.layers": LAYERS,
     "layers.python.layers.embedding_ops": LAYERS,
@@ -229,13 +255,7 @@ MODULES: dict[str, Sources] = {
         "initializers layers normalization optimizers regularizers rev_block_lib summaries utils",
         "tf_slim.layers",
     ),
-    "learn": {".learn": "ModeKeys"},
-    "learn.datasets.mnist": {"monitrain.tf1.mnist": "*"},
-    "learn.python.learn.datasets.base": {"monitrain.tf1.mnist": "Datasets"},
-    "learn.python.learn.datasets.mnist": {"monitrain.tf1.mnist": "*"},
-    "learn.preprocessing": PREPROCESSING,
-    "learn.python.learn.preprocessing": PREPROCESSING,
-    **_files("learn.python.learn.preprocessing", "categorical_vocabulary text", PREPROCESSING),
+    **{root + path: LEARN[path] for root in ("learn", "learn.python.learn") for path in LEARN},
     "legacy_seq2seq": LEGACY_SEQ2SEQ,
     "legacy_seq2seq.python.ops.seq2seq": LEGACY_SEQ2SEQ,
     "lookup": LOOKUP,

@@ -570,6 +570,35 @@ def distributions():
 
 
 @case
+def percentile():
+    x, percentile = data("x", 3, 2, 4), contrib.distributions.percentile
+    return [
+        percentile(x, 50),
+        percentile(x, 50.0, -1),
+        percentile(x, 30, [0, 2], "lower", True),
+        percentile(x, 30, 0, "higher"),
+    ]
+
+
+@case
+def heads():
+    heads = [
+        (contrib.estimator.multi_class_head(5), ids("labels", 3, 1)),
+        (contrib.estimator.binary_classification_head(), tf.ones([3, 1])),
+        (contrib.estimator.regression_head(label_dimension=2), tf.ones([3, 2])),
+    ]
+    return [
+        head.create_loss({}, "train", data("x", 3, head.logits_dimension), labels).training_loss
+        for head, labels in heads
+    ]
+
+
+@case
+def slim_metric_learning():
+    return contrib.losses.metric_learning.triplet_semihard_loss(tf.range(4) // 2, data("x", 4, 2))
+
+
+@case
 def image():
     image, x = contrib.image, data("x", 2, 5, 6, 1)
     turn = image.angles_to_projective_transforms(0.3, 5.0, 6.0)

@@ -1,5 +1,6 @@
 """The ways in which programs import tf.contrib. test_contrib.py runs this as TensorFlow 1 code."""
 
+import pickle
 import sys
 
 import pytest
@@ -30,6 +31,8 @@ run("from tensorflow.contrib.framework.python.ops.arg_scope import add_arg_scope
 names = run("from tensorflow.contrib.framework.python.ops import arg_scope, variables")
 assert names["arg_scope"] is tf.contrib.slim.arg_scope
 assert names["variables"].model_variable is tf.contrib.slim.model_variable
+
+assert pickle.loads(pickle.dumps(tf.contrib.slim)) is tf.contrib.slim
 
 with pytest.raises(ImportError, match=r"real_valued_column .*numeric_column"):
     run("from tensorflow.contrib.layers import real_valued_column")

@@ -1,6 +1,8 @@
 """tf.contrib against what TensorFlow 1.15 recorded, and how its names load and fail."""
 
+import gzip
 import json
+import struct
 from pathlib import Path
 
 import pytest
@@ -65,6 +67,21 @@ def test_a_missing_name_fails_only_where_it_is_used(module, name, advice):
     loaded = contrib.load(module)
     with pytest.raises(AttributeError, match=f"tf.contrib.{module}.{name} .*{advice}"):
         getattr(loaded, name)
+
+
+def test_load_dataset_reads_mnist_from_local_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("MNIST-data").mkdir()
+    for part, count in (("train", 5002), ("t10k", 3)):
+        for kind, shape in (("images-idx3", (count, 1, 1)), ("labels-idx1", (count,))):
+            header = struct.pack(f">{len(shape) + 1}I", 2048 + len(shape), *shape)
+            Path(f"MNIST-data/{part}-{kind}-ubyte.gz").write_bytes(
+                gzip.compress(header + b"\7" * count)
+            )
+    load_dataset = contrib.load("learn").datasets.load_dataset
+    assert list(load_dataset("mnist").train.labels) == [7, 7]
+    with pytest.raises(ValueError, match="Read 'iris' from a local file"):
+        load_dataset("iris")
 
 
 def test_a_vocabulary_saved_by_1_15_restores():
