@@ -22,7 +22,7 @@ ARITHMETIC = """
 """.split()  # noqa: SIM905
 DIVISIONS = ["Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"]
 GRADIENTS = """
-    SqrtGrad RsqrtGrad ReciprocalGrad ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad
+    SqrtGrad RsqrtGrad ReciprocalGrad ReluGrad Relu6Grad LeakyReluGrad EluGrad
     SoftplusGrad SigmoidGrad TanhGrad
 """.split()  # noqa: SIM905
 REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min"]
@@ -65,6 +65,7 @@ def on_floats(fed, dtype):
     yield from (apply(kind, tf.tile(rows, [1, 16]), 1) for kind in ("Max", "Min"))
     yield from (raw.Pow(x=x, y=tf.constant(power, dtype)) for power in (2, 3, 0.5, -1, 0))
     yield from (apply(kind, x, tf.zeros([], dtype)) for kind in ("Mul", "Maximum", "Minimum"))
+    yield apply("SeluGrad", *fed.pairs(FLOATS[:-1], dtype))
     yield raw.LeakyRelu(features=x, alpha=1.5)
     yield tf.add_n([a, b, a])
     yield raw.LogSoftmax(logits=rows)
@@ -219,4 +220,5 @@ def refused(fed):
     yield from (raw.Softmax(logits=fed([[0, bad]])) for bad in (np.inf, np.nan))
     yield raw.SoftmaxCrossEntropyWithLogits(features=fed([[0, -np.inf]]), labels=fed([[1.0, 0]]))[0]
     yield raw.Erf(x=fed([np.inf]))
+    yield apply("SeluGrad", fed([1.0]), fed([np.nan]))
     yield tf.cond(fed(True), lambda: tf.gather(x, [2]), lambda: x[:1])

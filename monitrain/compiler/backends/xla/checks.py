@@ -27,6 +27,8 @@ def checks(op: tf.Operation, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
             return [tf.reduce_all(inputs[0] < math.inf)]
         case "SoftmaxCrossEntropyWithLogits":
             return [tf.reduce_all(tf.math.is_finite(inputs[0]))]
+        case "SeluGrad":  # With NaN, TensorFlow's versions differ.
+            return [~tf.reduce_any(tf.math.is_nan(inputs[1]))]
         case "Erf" if inputs[0].dtype == tf.float64:
             return [tf.reduce_all(tf.math.is_finite(inputs[0]))]
         case "Cast" if inputs[0].dtype.is_floating and (wanted := op.outputs[0].dtype).is_integer:

@@ -33,6 +33,9 @@ def build(node: Node, inputs: list[Any]) -> list[tf.Tensor]:
             return []
         case "Round" if inputs[0].dtype.is_integer:
             return inputs
+        case "Mean" if inputs[0].dtype == tf.int32:  # The kernel adds up in 64 bits.
+            mean = tf.reduce_mean(tf.cast(inputs[0], tf.int64), inputs[1], op.get_attr("keep_dims"))
+            return [tf.cast(mean, tf.int32)]
         case "Div" | "RealDiv" if inputs[0].dtype == tf.float32 and node.inputs[1].varies:
             return [_divide(*inputs)]
         case "FloorDiv" if inputs[0].dtype == tf.float32:
@@ -68,6 +71,8 @@ def _selu_gradient(op: tf.Operation, result: tf.Tensor, dy: tf.Tensor, y: tf.Ten
 _CORRECTIONS: dict[str, Callable[..., tf.Tensor]] = {
     "Maximum": _keep_nan,
     "Minimum": _keep_nan,
+    "Relu6": lambda op, result, x: tf.where(tf.math.is_nan(x), x, result),
+    "Erf": lambda op, result, x: tf.where(tf.math.is_nan(x), x, result),
     "Max": _keep_nan_in_reduction,
     "Min": _keep_nan_in_reduction,
     "SqrtGrad": _keep_zero_gradient,
