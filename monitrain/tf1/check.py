@@ -99,7 +99,8 @@ def _failure(name: str, is_import: bool) -> tuple[str, str] | None:
         return top, f"{top}: {python2.ADVICE}"
     if top not in modules.PACKAGES:
         return None
-    reached, value = top, None
+    reached = top
+    value: object = None
     try:
         with warnings.catch_warnings(action="ignore"):
             value = modules.serve(top)
@@ -107,23 +108,18 @@ def _failure(name: str, is_import: bool) -> tuple[str, str] | None:
                 if not inspect.ismodule(value) and not inspect.isclass(value):
                     break  # An object, such as FLAGS, gains attributes as the program runs.
                 parent, reached = reached, f"{reached}.{member}"
-                if is_import and not hasattr(value, member):
-                    value = modules.import_from(parent, member)
-                elif is_import and not inspect.ismodule(value := getattr(value, member)):
-                    value = _module_or(value, reached)
-                elif not is_import:
-                    value = getattr(value, member)
+                value = _imported(parent, member) if is_import else getattr(value, member)
     except (AttributeError, ImportError) as error:
         return reached, f"{reached}: {_advice(error, reached, value)}"
     return None
 
 
-def _module_or(value: object, name: str) -> object:
-    """A function may hide a module of its name, which an import still goes through."""
+def _imported(parent: str, member: str) -> object:
+    """The module first: a function may hide one of its name, which an import still goes through."""
     try:
-        return modules.serve(name)
+        return modules.serve(f"{parent}.{member}")
     except ImportError:
-        return value
+        return modules.import_from(parent, member)
 
 
 def _advice(error: Exception, name: str, parent: object) -> str:

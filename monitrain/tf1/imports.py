@@ -22,7 +22,7 @@ _import_module = importlib.import_module
 def install() -> None:
     global _import
     _import = builtins.__import__
-    builtins.__import__ = _import_statement  # type: ignore[assignment]
+    builtins.__import__ = _import_statement
     importlib.import_module = _import_by_name
 
 
@@ -75,9 +75,9 @@ def _import_statement(
         top = name.partition(".")[0]
         # Native code, such as pickle, passes an empty list and then looks in sys.modules.
         if level or top not in modules.PACKAGES or fromlist == []:
-            return _import(name, globals, locals, fromlist, level)  # type: ignore[arg-type]
+            return _import(name, globals, locals, fromlist, level)
         if not _is_users_frame(sys._getframe(1)):
-            return _import(name, globals, locals, fromlist, level)  # type: ignore[arg-type]
+            return _import(name, globals, locals, fromlist, level)
         module = modules.serve(name)
         for member in fromlist or ():
             if member != "*":

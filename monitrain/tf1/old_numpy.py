@@ -1,4 +1,4 @@
-"""NumPy's functions as the programs of TensorFlow 1.15 knew them, where today's differ."""
+"""NumPy's arrays as the programs of TensorFlow 1.15 knew them, where today's differ."""
 
 import ctypes
 import functools
@@ -6,7 +6,7 @@ import gc
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, Iterator, ValuesView
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class _Lenient:
 
 def _as_before(value: Any) -> Any:
     """Iterators were sequences, and a list of tensors or unequal rows was an array of objects."""
-    if isinstance(value, Iterator | MappingView):
+    if isinstance(value, Iterator | ValuesView):
         value = list(value)
     if isinstance(value, list | tuple):
         try:

@@ -1,6 +1,6 @@
 """Python runs this as it starts, in the program of `monitrain run` and in its child processes.
 
-A child may be another Python, so the top level is written for any version.
+A child may be another Python, so this has no annotations, which Python 2 cannot read.
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def enable_tf1():
+def enable_tf1():  # type: () -> None
     import importlib.util
 
     if not importlib.util.find_spec("monitrain"):  # The parent ran from a checkout.
@@ -21,14 +21,14 @@ def enable_tf1():
     enable()
 
 
-def load_quietly():
+def load_quietly():  # type: ignore[no-untyped-def]
     from monitrain.cli import startup
 
     startup.configure()
     return startup.quietly()
 
 
-def run_hidden_sitecustomize():
+def run_hidden_sitecustomize():  # type: () -> None
     """This file is ahead of any that the installation has."""
     this = sys.modules.pop("sitecustomize")
     try:
