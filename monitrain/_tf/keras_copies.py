@@ -114,9 +114,17 @@ class _Writer(pickle.Pickler):
 
 
 def _usual_name(optimizer: Any) -> str:
-    parameter = inspect.signature(type(optimizer)).parameters.get("name")
-    default = parameter.default if parameter else None
-    return default if isinstance(default, str) else _COUNTER.sub("", optimizer.name)
+    """The name that its class gives by default. Checkpoints hold its variables under that."""
+    from keras.src.utils.naming import to_snake_case
+
+    for kind in type(optimizer).__mro__:
+        parameters = inspect.signature(kind).parameters
+        if "name" in parameters:
+            default = parameters["name"].default
+            return default if isinstance(default, str) else to_snake_case(type(optimizer).__name__)
+        if all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
+            break
+    return _COUNTER.sub("", optimizer.name)
 
 
 def _value_of(variable: tf.Variable) -> Any:

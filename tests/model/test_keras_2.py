@@ -89,5 +89,6 @@ def test_weights_that_the_function_sets_are_the_first_weights(tmp_path, file):
     values = trained(forward).variables()
     for name, expected in zip(("body/kernel", "body/bias"), weights, strict=True):
         np.testing.assert_allclose(values[name], expected, atol=1e-4)
-    gc.collect()
+    for _ in range(2):  # Finalisers that the first pass runs let go of more.
+        gc.collect()
     assert not any(graph() for graph in graphs)

@@ -282,6 +282,11 @@ def test_an_optimiser_that_has_trained_another_model_starts_afresh():
     assert_same(*trained(build), compiled(stack(), optimizers.Adam(0.05), "mse"), DATA)
 
 
+def test_an_optimisers_variables_are_named_after_its_class():
+    build = mt.Model.from_keras(stack, loss="mse", optimizer=optimizers.Adam(name="mine"))
+    assert "adam/sequential_dense_kernel_momentum" in trained(build)[0].variables()
+
+
 def test_a_v1_optimiser_applies_constraints():
     def make():
         return keras.Sequential([dense(kernel_constraint=keras.constraints.NonNeg())])

@@ -123,7 +123,7 @@ first, again = (trained(build, {"x": x}, freeze=["gru_cell"]).variables() for _ 
 np.testing.assert_equal(first, again)
 assert first["batch_normalization/moving_mean"].tolist() == [5, 5]
 assert "dense/kernel/Adam" in first and "rnn/gru_cell/gates/kernel/Adam" not in first
-gc.collect()
+gc.collect(), gc.collect()
 assert not any(graph() for graph in graphs)
 """
 
