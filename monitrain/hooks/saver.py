@@ -14,6 +14,7 @@ from monitrain.checkpoints import Checkpoint, Checkpointer, list_checkpoints
 from monitrain.errors import CheckpointError, DivergedError, UsageError
 from monitrain.hooks.base import BuiltinHook
 from monitrain.hooks.evaluation import EvalHook
+from monitrain.runtime.entry import is_known
 from monitrain.runtime.global_step import find_global_step
 from monitrain.runtime.shared import Runtime
 from monitrain.schedule import NEVER
@@ -105,7 +106,18 @@ class CheckpointSaverHook(BuiltinHook, v1.train.CheckpointSaverHook):
             self.request()
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
+        if self._listeners and self.runtime.user_loop and not self._later_hooks_have_state():
+            # As in stock, later hooks see what the listeners did at this step. Divergence is
+            # left to the deferred save, as a later NanTensorHook has the first word on it.
+            with contextlib.suppress(DivergedError):
+                self._save()
         self.request()
+
+    def _later_hooks_have_state(self) -> bool:
+        hooks = list(self.runtime.hooks.values())
+        later = hooks[[hook is self for hook in hooks].index(True) + 1 :]
+        savable = (hook for hook in later if hasattr(hook, "load_state_dict"))
+        return any(hook.state_dict() or not is_known(hook) for hook in savable)
 
     def end(self, session: v1.Session) -> None:
         if self.runtime.user_loop:  # As in stock, later hooks find the final checkpoint.

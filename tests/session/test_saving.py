@@ -141,6 +141,25 @@ def test_a_users_saver_hook_is_the_one_writer_and_resumes(tmp_path, kind, also_c
     assert not files_of(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "session", [v1.train.MonitoredTrainingSession, mt.MonitoredTrainingSession]
+)
+def test_a_later_hook_sees_what_a_listener_did_at_the_same_step(tmp_path, session):
+    heard, seen = [], []
+
+    class Listener(v1.train.CheckpointSaverListener):
+        def after_save(self, session, step):
+            heard.append(step)
+
+    class Later(v1.train.SessionRunHook):
+        def after_run(self, run_context, run_values):
+            seen.append(heard[-1])
+
+    saver = v1.train.CheckpointSaverHook(str(tmp_path), save_steps=1, listeners=[Listener()])
+    train(None, 3, session=session, hooks=[saver, Later()])
+    assert seen[-1] == 3 and heard.count(3) == 1
+
+
 def test_a_second_writer_is_refused_and_a_reader_is_not(tmp_path):
     def intrude():
         with pytest.raises(mt.CheckpointError, match=str(tmp_path)):
