@@ -1,11 +1,11 @@
-"""Finds where a graph's gradients leave backpropagation, which is where replicas' are combined.
+"""Finds where gradients leave backpropagation, which is where several batches' are combined.
 
 Clipping and every optimiser come after that point, so they see what one process would give them.
 """
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -13,7 +13,15 @@ import tensorflow as tf
 from monitrain._tf.cluster import passing_gradients
 from monitrain._tf.rewiring import set_input
 from monitrain.errors import UsageError
-from monitrain.graph import downstream, is_handle, name_and_line, upstream, walk
+from monitrain.graph import (
+    downstream,
+    is_handle,
+    name_and_line,
+    reads_input,
+    upstream,
+    walk,
+    writers,
+)
 from monitrain.model import Model
 from monitrain.model.validation import flatten
 
@@ -81,8 +89,8 @@ def _of_any_length(tensor: tf.Tensor) -> tf.Tensor:
     return tf.compat.v1.placeholder_with_default(tensor, shape, name="gradient")
 
 
-def of_step(model: Model, calls: Iterable[Gradients]) -> list[Gradients]:
-    """The gradients that training uses, once it is certain that they can be averaged."""
+def used_by(model: Model, calls: Iterable[Gradients], who: str) -> list[Gradients]:
+    """The gradients that training uses, for `who` to combine over several batches."""
     graph = model.graph
     ops = upstream(map(graph.as_graph_element, flatten(model.runs)))
 
@@ -96,27 +104,55 @@ def of_step(model: Model, calls: Iterable[Gradients]) -> list[Gradients]:
     found = [call for call in kept if call.taps]
     if not found:
         raise UsageError(
-            "All-reduce found no gradients to average. It needs a build function, not a built "
+            f"{who} found no gradients to average. It needs a build function, not a built "
             "Model, in which minimize(), tf.gradients or a GradientTape differentiates the loss "
             "with respect to variables, outside any tf.function, cond or loop."
         )
     losses = [loss for call in found for loss in call.losses]
-    forward = upstream(losses)
-    of_batch = downstream(input_tensors(model), forward, control=False)
-    of_gradients = downstream([tap for call in found for tap in call.taps], forward, control=False)
-    for loss in losses:
-        if loss.op in of_gradients:
-            raise UsageError(
-                f"All-reduce cannot average the gradient of {name_and_line(loss.op)}, which "
-                "is itself computed from variables' gradients. Use parameter servers, or one "
-                "device."
-            )
-        if total := _batch_sum(loss, of_batch):
-            raise UsageError(
-                f"All-reduce averages gradients, so the loss must be a mean over the batch, but "
-                f"{name_and_line(total)} makes it a sum. Use tf.reduce_mean."
-            )
+    taps = [tap for call in found for tap in call.taps]
+    of_gradients = downstream(taps, upstream(losses), control=False)
+    if loss := next((loss.op for loss in losses if loss.op in of_gradients), None):
+        raise UsageError(
+            f"{who} cannot average the gradient of {name_and_line(loss)}, which is itself "
+            "computed from variables' gradients. Train it on one device, with whole batches."
+        )
     return found
+
+
+def require_means(model: Model, calls: Iterable[Gradients]) -> None:
+    losses = [loss for call in calls for loss in call.losses]
+    if total := next((term for term in _terms(model, losses)[0]), None):
+        raise UsageError(
+            f"All-reduce averages gradients, so the loss must be a mean over the batch, but "
+            f"{name_and_line(total)} makes it a sum. Use tf.reduce_mean."
+        )
+
+
+def is_batch_sum(model: Model, losses: Sequence[tf.Tensor], who: str) -> bool:
+    """Whether the losses are sums over the batch, and not means."""
+    sums, others = _terms(model, losses)
+    if sums and others:
+        raise UsageError(
+            f"{who} cannot combine a loss in which {name_and_line(sums[0])} is a sum over the "
+            f"batch and {name_and_line(others[0])} is not. Use tf.reduce_mean for the first."
+        )
+    return bool(sums)
+
+
+def follow_the_batch(
+    model: Model, calls: Sequence[Gradients], step: Iterable[Any] = (), noise: Iterable[Any] = ()
+) -> list[tf.Variable]:
+    """The variables that the batch or `noise` changes other than through the gradients."""
+    ops = upstream(map(model.graph.as_graph_element, [*flatten(model.runs), *step]))
+    taps = {tap.op for call in calls for tap in call.taps}
+    reached = downstream([*batch_tensors(model, ops), *noise], ops.keys() - taps, control=False)
+    variables = model.graph.get_collection("variables")
+    return [variable for variable in variables if any(op in reached for op in writers(variable))]
+
+
+def batch_tensors(model: Model, ops: Iterable[tf.Operation]) -> list[tf.Tensor]:
+    """The model's inputs, and what those of `ops` that read input inside the graph give."""
+    return [*input_tensors(model), *(t for op in ops if reads_input(op) for t in op.outputs)]
 
 
 def input_tensors(model: Model) -> list[tf.Tensor]:
@@ -126,21 +162,28 @@ def input_tensors(model: Model) -> list[tf.Tensor]:
 def batch_rows(model: Model, needed: Iterable[tf.Tensor]) -> tf.Tensor:
     """How many examples are in the batch, as the plainest input that `needed` uses tells."""
     ops = upstream(needed)
-    dense = (t for t in model.inputs.values() if isinstance(t, tf.Tensor) and t.shape.rank != 0)
+    inputs = [*model.inputs.values(), *(t for op in ops if reads_input(op) for t in op.outputs)]
+    dense = (t for t in inputs if isinstance(t, tf.Tensor) and t.shape.rank != 0)
     columns = [t for t in dense if t.op in ops and t.op.type != "PlaceholderWithDefault"]
     if not columns:
         return tf.constant(1)
     return tf.shape(min(columns, key=lambda t: t.shape.rank or 99))[0]
 
 
-def _batch_sum(loss: tf.Tensor, of_batch: Collection[tf.Operation]) -> tf.Operation | None:
-    """The op that plainly makes `loss` grow with the size of the batch, if one does."""
-    if loss.op in of_batch and loss.shape.rank and loss.shape.num_elements() != 1:
-        return loss.op
+def _terms(model: Model, losses: Sequence[tf.Tensor]) -> tuple[list[tf.Operation], ...]:
+    """What the losses add up: the terms that plainly grow with the batch, and the others."""
+    forward = upstream(losses)
+    batch = batch_tensors(model, forward)
+    of_batch = downstream(batch, forward, control=False)
+    sizes = {None, *(tensor.shape[0] for tensor in batch if tensor.shape.rank)}
 
-    def terms(op: tf.Operation) -> list[tf.Operation]:
-        return [t.op for t in op.inputs] if op.type in _ADDITIVE else []
+    def has_rows(tensor: tf.Tensor) -> bool:
+        return tensor.op in of_batch and bool(tensor.shape.rank) and tensor.shape[0] in sizes
 
-    sums = (op for op in walk([loss.op], terms) if op.type in ("Sum", "L2Loss"))
-    over_rows = (op for op in sums if op.inputs[0].shape.rank and op.inputs[0].shape[0] is None)
-    return next((op for op in over_rows if op in of_batch), None)
+    def parts(op: tf.Operation) -> list[tf.Operation]:
+        return [t.op for t in op.inputs if t.op.type != "Const"] if op.type in _ADDITIVE else []
+
+    sums = [loss.op for loss in losses if has_rows(loss) and loss.shape.num_elements() != 1]
+    terms = [op for op in walk([t.op for t in losses if t.op not in sums], parts) if not parts(op)]
+    sums += [op for op in terms if op.type in ("Sum", "L2Loss") and has_rows(op.inputs[0])]
+    return sums, [op for op in terms if op not in sums]

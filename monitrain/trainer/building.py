@@ -15,6 +15,7 @@ from monitrain.graph import plain_variables
 from monitrain.model import Model
 from monitrain.model.building import Built, build_model
 from monitrain.model.parameters import FACTS
+from monitrain.trainer.accumulation import build_accumulating
 
 # Earlier graphs are reference cycles whose memory lies outside Python, where the collector does
 # not count it. A collection takes 0.2 s, so small graphs share one.
@@ -32,16 +33,22 @@ class Builder:
 
     def __init__(self, build: Any, params: Mapping[str, Any], config: Config) -> None:
         self._build, self._params, self._freeze = build, dict(params), tuple(config.freeze)
+        self._accumulate = config.accumulate
         self._earlier: tuple[Built, list[str], int] | None = None
 
     def __call__(self, facts: Mapping[str, Any], seed: int) -> Built:
         if isinstance(self._build, Model):
-            if self._params or self._freeze:
-                raise UsageError("params and freeze need a build function, not a built Model.")
+            if self._params or self._freeze or self._accumulate > 1:
+                raise UsageError(
+                    "params, freeze and accumulate need a build function, not a built Model."
+                )
             return Built(self._build, {})
         if not callable(self._build):
             raise UsageError(f"Trainer takes a build function or an mt.Model, not {self._build!r}.")
-        built = build_model(self._build, self._params, seed=seed, facts=facts, freeze=self._freeze)
+        build = functools.partial(
+            build_model, self._build, self._params, seed=seed, facts=facts, freeze=self._freeze
+        )
+        built = build() if self._accumulate == 1 else build_accumulating(build, self._accumulate)
         graph = built.model.graph
         if next(_builds) % _BUILDS_PER_COLLECTION == 0 or _elements(graph) > _LARGE:
             gc.collect()

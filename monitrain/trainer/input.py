@@ -1,7 +1,7 @@
 """The training data as a step sees it. Being a hook puts its position in every checkpoint."""
 
-import itertools
 import logging
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -41,9 +41,11 @@ class TrainingInput(BuiltinHook):
         self.end_reason: str | None = None
         self.columns: Collection[Any] = ()
         self._program, self._config = program, config
-        # A run that takes no batch is fed the latest again, for the loss and the hooks.
-        self._batch_of_run = [max(0, n - 1) for n in itertools.accumulate(program.reads_batch)]
-        self._next: list[Feeds] | None = None
+        first = next(iter((source.arrays or {}).values()), ())
+        self._rows = first.shape[0] if hasattr(first, "shape") else len(first)
+        self._regular = None if any(program.only_gathers) else self._share_out(math.inf)
+        self._next: list[Feeds | None] | None = None
+        self._next_count = 0
         self._last_whole_step: Mapping[str, Any] | None = None
         self._resumed = False
 
@@ -71,24 +73,32 @@ class TrainingInput(BuiltinHook):
         """Where training will stop, if that is known, for a run that is at this point."""
         ends = [hook.aim(step) for hook in self.runtime.find(StopAtStepHook)]
         if self.source.total_batches is not None and self._program.counter.adds_one:
-            left = max(0, self.source.total_batches - consumed)
-            ends.append(step + left // self.batches_per_step * self.workers)
+            left, count = max(0, self.source.total_batches - consumed), self._config.accumulate
+            epochs, rest = divmod(left, per_epoch := self._batches_in(1) or left + 1)
+            updates = epochs * math.ceil(per_epoch / count) + math.ceil(rest / count)
+            ends.append(step + updates // math.ceil(self.batches_per_step / count) * self.workers)
         return min(ends, default=None)
 
-    def next_feeds(self) -> list[Feeds] | None:
-        """The feeds for each run of the next step, or None once `end_reason` is set."""
+    def next_feeds(self) -> list[Feeds | None] | None:
+        """The feeds for each run of the next step, or None once `end_reason` is set.
+
+        A run that only gathers gradients gets None, and is left out, if batches have run short.
+        """
         if self._next is None and self.end_reason is None:
-            batches = self.source.peek(self.batches_per_step)
-            if len(batches) == self.batches_per_step:
-                inputs = self._program.model.inputs
-                keyed = [{inputs[name]: value for name, value in b.items()} for b in batches]
-                self.columns = keyed[0].keys()
-                self._next = [
-                    self.with_extras(keyed[batch], run)
-                    for run, batch in enumerate(self._batch_of_run)
-                ]
-            else:
+            order, count = self._regular or self._share_out(math.inf)
+            batches = self.source.peek(count)
+            if len(batches) < count:
+                order, count = self._share_out(len(batches))
+            if len(batches) < count:
                 self._end(len(batches))
+                return None
+            inputs = self._program.model.inputs
+            keyed = [{inputs[name]: value for name, value in each.items()} for each in batches]
+            self.columns, self._next_count = keyed[0].keys(), count
+            self._next = [
+                None if batch is None else self.with_extras(keyed[batch], run)
+                for run, batch in enumerate(order)
+            ]
         return self._next
 
     def with_extras(self, feeds: Mapping[Any, Any], run: int = 0) -> Feeds:
@@ -105,8 +115,8 @@ class TrainingInput(BuiltinHook):
         return steps
 
     def advance(self, steps: int) -> None:
-        self.draws, self._next = self.draws + steps * len(self._batch_of_run), None
-        self.source.advance(steps * self.batches_per_step)
+        self.source.advance(steps * (self.batches_per_step if self._regular else self._next_count))
+        self.draws, self._next = self.draws + steps * len(self._program.reads_batch), None
 
     def ran_out(self, error: tf.errors.OutOfRangeError) -> bool:
         """Take `error` as the end of an epoch, if it comes from the graph's own input."""
@@ -131,6 +141,28 @@ class TrainingInput(BuiltinHook):
     @property
     def _fetches(self) -> tuple[Any, ...]:
         return self._program.checker.flatten(self._program.runs)
+
+    def _share_out(self, available: float) -> tuple[list[int | None], int]:
+        """Which batch each run gets, and how many that takes.
+
+        Accumulated batches stop at the end of an epoch of arrays, as one large batch would.
+        """
+        order: list[int | None] = []
+        taken, left = 0, self._batches_in(1 - self.source.epoch % 1) or math.inf
+        for reads, gathers in zip(
+            self._program.reads_batch, self._program.only_gathers, strict=True
+        ):
+            if reads and gathers and min(left, available - taken) <= 1:
+                order.append(None)
+                continue
+            if reads:
+                taken, left = taken + 1, left - 1 or self._batches_in(1)
+            order.append(max(0, taken - 1))  # Or the latest again, for the loss and the hooks.
+        return order, taken
+
+    def _batches_in(self, epochs: float) -> int:
+        """Of arrays. For other data it is 0."""
+        return math.ceil(round(epochs * self._rows) / self._config.batch_size)
 
     def _restore_iterators(self) -> None:
         self.source.restore_iterators()

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import math
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.compat import v1
@@ -92,12 +93,13 @@ class Loop:
         runs = self._planner.prepare(feeds, request.requests[1:], request.step)
         if self._planned is not stepper:
             self._plan(stepper, feeds, request)
+        observed -= feeds[:observed].count(None)
         results = stepper.run(runs, request.options, request.metadata, observed=observed)
         self._input.advance(1)
         self._finish_steps(stepper)
         self._hooks.after_run(request, results)
 
-    def _plan(self, stepper: Stepper, feeds: list[dict], request: StepRequest) -> None:
+    def _plan(self, stepper: Stepper, feeds: list[Any], request: StepRequest) -> None:
         """The first step shows what hooks really feed, and the shapes of things."""
         planner, step, final = self._planner, self._state.step, self._runtime.final_step()
         preflight.inspect_first_step(planner, request)

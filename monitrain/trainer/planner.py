@@ -58,6 +58,7 @@ class Planner:
         return [
             prepare([Request(TRAINING, *run), *(hooks if i == program.observed else feeding)], step)
             for i, run in enumerate(zip(program.runs, feeds, strict=True))
+            if run[1] is not None
         ]
 
     def choose(
@@ -112,6 +113,7 @@ class Planner:
             "The graph reads its own input; give the Trainer the data.": not self.input.source.fed,
             "Feed rules see every batch.": bool(self.checker.rules),
             "The train op does not add exactly 1 to the step.": not program.counter.adds_one,
+            "Each step is accumulated from several batches.": any(program.only_gathers),
             "An input is sparse or ragged.": not is_dense,
             "Some of the step's runs take no batch, or cannot give the loss.": not is_regular,
         }

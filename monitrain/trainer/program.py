@@ -27,6 +27,7 @@ from monitrain.measures import measures
 from monitrain.model import Model
 from monitrain.runtime.global_step import find_global_step
 from monitrain.runtime.shared import Runtime
+from monitrain.trainer.accumulation import GATHERING_RUNS
 from monitrain.trainer.counting import StepCounter
 
 _INITIAL_DRAW = -1  # Training counts its draws up from 0, and evaluation down from -2.
@@ -43,6 +44,7 @@ class Program:
     Attributes:
         new_step: Fetched by the last run. It gives the global step after that run.
         reads_batch: For each run of a step, whether it takes a new batch.
+        only_gathers: For each, whether it only adds up gradients, and so can be left out.
         observed: The run that fetches the loss and what hooks ask for.
         replica: Which of a cluster's workers this is. Each draws its own random numbers.
         key: The tensor that random ops are keyed on, or None.
@@ -79,6 +81,8 @@ class Program:
         self.inexact = [*keyed.inexact, *(self._noise_of_other_updates() if hooked else ())]
         self.reads_batch = [_reads_batch(ops, inputs) for ops in self._run_ops]
         self.reads_batch[-1] |= not any(self.reads_batch)
+        gathering = self.graph.get_collection(GATHERING_RUNS)
+        self.only_gathers = [any(run is op for op in gathering) for run in model.runs]
         self.observed = self._choose_observed()
 
     @property

@@ -9,6 +9,7 @@ from tensorflow.compat import v1
 from monitrain.cluster.roles import Role
 from monitrain.config import Config, debug_requested
 from monitrain.diagnostics.numerics import NumericsWatch
+from monitrain.errors import UsageError
 from monitrain.feeds import FeedChecker, Rule
 from monitrain.hooks.summaries import closing_new_writers
 from monitrain.runtime.driver import HookDriver
@@ -42,6 +43,11 @@ class Training:
     def begin(self, runtime: Runtime, *, plain_hooks: bool) -> tuple[HookDriver, Planner]:
         """Let the hooks add their ops and declare their needs."""
         program, saved = self.program, SavedPlan(self.config.batch_size)
+        if self.config.accumulate > 1 and (self.config.devices > 1 or not self.role.is_alone):
+            raise UsageError(
+                "accumulate is for one process and one device. Leave it out: with all-reduce, each "
+                "worker adds its batch to the step."
+            )
         driver = HookDriver(self.hooks, runtime)
         runtime.add_hook(saved)
         with closing_new_writers(runtime):

@@ -8,11 +8,10 @@ import tensorflow as tf
 
 from monitrain._tf.graph import editing
 from monitrain.checkpoints.contents import some
-from monitrain.cluster import gradients
 from monitrain.cluster.collectives import Collectives
-from monitrain.cluster.gradients import Gradients, batch_rows, source, supply
+from monitrain.cluster.gradients import Gradients, batch_rows, follow_the_batch, source, supply
 from monitrain.errors import UsageError
-from monitrain.graph import downstream, is_statistic, upstream, writers
+from monitrain.graph import is_statistic
 
 if TYPE_CHECKING:
     from monitrain.trainer.program import Program
@@ -55,12 +54,7 @@ def join_steps(program: "Program", calls: Sequence[Gradients], across: Collectiv
 
 def _statistics(program: "Program", calls: Sequence[Gradients]) -> list[Any]:
     """Of the variables that a worker's own batch changes, those that are right to average."""
-    ops = upstream(program.checker.flatten([program.model.runs, program.new_step]))
-    own = [*gradients.input_tensors(program.model), *program.draw(0)]
-    taps = {tap.op for call in calls for tap in call.taps}
-    local = downstream(own, ops.keys() - taps, control=False)
-    variables = program.graph.get_collection("variables")
-    drifting = [v for v in variables if any(op in local for op in writers(v))]
+    drifting = follow_the_batch(program.model, calls, [program.new_step], program.draw(0))
     if weights := [v.op.name for v in drifting if v.trainable]:
         raise UsageError(
             f"All-reduce would let the workers' weights drift apart: the update of {some(weights)} "

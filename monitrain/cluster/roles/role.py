@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorflow.compat import v1
 
-from monitrain.cluster.gradients import Gradients, of_step, tapping
+from monitrain.cluster.gradients import Gradients, require_means, tapping, used_by
 from monitrain.cluster.towers import replicate
 from monitrain.errors import UsageError
 from monitrain.model.building import Built
@@ -97,7 +97,8 @@ def build_towers(
         )
     with tapping() as tapped:
         built = build()
-    gradients = of_step(built.model, tapped)
+    gradients = used_by(built.model, tapped, "All-reduce")
+    require_means(built.model, gradients)
     if devices > 1:
         built = Built(replicate(built.model, gradients, devices), built.params)
     return built, gradients
