@@ -6,7 +6,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 import keras
 import pytest
 import tensorflow as tf
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 # A job that a shell starts in the background ignores Ctrl-C, which many tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -17,6 +17,7 @@ settings.register_profile(
     deadline=None,
     max_examples=25,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking a graph test takes minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")

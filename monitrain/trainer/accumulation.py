@@ -89,7 +89,9 @@ class _Totals:
     def _keep(self, value: tf.Tensor, empty: tf.Tensor, combine: Callable[..., Any]) -> tf.Tensor:
         local = [v1.GraphKeys.LOCAL_VARIABLES]
         any_shape = tf.TensorShape(None)
-        kept = v1.Variable(empty, False, local, name="total", use_resource=True, shape=any_shape)
+        kept = v1.Variable(
+            empty, False, collections=local, name="total", use_resource=True, shape=any_shape
+        )
         total = combine(kept.read_value(), value)
         self._adds.append(kept.assign(total, read_value=False))
         with tf.control_dependencies([total]):
