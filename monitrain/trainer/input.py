@@ -28,7 +28,7 @@ class TrainingInput(BuiltinHook):
         draws: How many runs were made, which is what random ops are keyed on.
         batches_per_step: How many of a step's runs take a new batch.
         end_reason: "epochs" or "end_of_data", once there is too little left for a step.
-        columns: The inputs that the data has values for, as of the latest `next_feeds`.
+        columns: The inputs that the data has values for, in the steps that blocks run.
         workers: How many processes take steps, each of which moves the global step.
     """
 
@@ -94,7 +94,7 @@ class TrainingInput(BuiltinHook):
                 return None
             inputs = self._program.model.inputs
             keyed = [{inputs[name]: value for name, value in each.items()} for each in batches]
-            self.columns, self._next_count = keyed[0].keys(), count
+            self._next_count = count
             self._next = [
                 None if batch is None else self.with_extras(keyed[batch], run)
                 for run, batch in enumerate(order)

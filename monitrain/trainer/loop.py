@@ -105,6 +105,7 @@ class Loop:
         preflight.inspect_first_step(planner, request)
         asked = {hook: request.requests[slot] for hook, slot in request.asked.items() if slot}
         choice = planner.choose(feeds, asked, step, math.inf if final is None else final - step)
+        self._input.columns = feeds[-1].keys() & set(self._program.model.inputs.values())
         self._planned, stepper.blocks = stepper, planner.blocks(self._runtime.session, choice)
 
     def _finish_steps(self, stepper: Stepper) -> None:

@@ -1,0 +1,1 @@
+"""Research models beside stock at both oneDNN settings, PyTorch and the arithmetic limit."""
