@@ -53,7 +53,7 @@ class WarmStart(_Options):
     """Where a new run takes its first weights from. Patterns are regular expressions."""
 
     source: str | os.PathLike[str] = _option(
-        dataclasses.MISSING, str, "A run directory or checkpoint prefix."
+        dataclasses.MISSING, str, "A run directory, SavedModel or checkpoint prefix."
     )
     include: Iterable[str] = _option((), tuple, "Load only variables that match these patterns.")
     exclude: Iterable[str] = _option((), tuple, "Do not load variables that match these patterns.")
@@ -72,6 +72,7 @@ class Config(_Options):
     last_step: int | None = _option(None, int, "Stop when the global step reaches this.", least=0)
     epochs: int | None = _option(None, int, "Stop after this many passes over the data.", least=0)
     batch_size: int = _option(64, int, "Examples in a batch, when the data is arrays.", least=1)
+    accumulate: int = _option(1, int, "Make each step from this many batches, as if one.", least=1)
     shuffle: bool = _option(True, bool, "Put arrays in a new order for each epoch.")
     seed: int | None = _option(
         None, int, "Seeds weights, random ops and shuffling; drawn and recorded if unset.", least=0
@@ -91,7 +92,7 @@ class Config(_Options):
     deterministic: bool = _option(False, bool, "Use only TensorFlow's deterministic kernels.")
     debug_numerics: bool = _option(False, bool, "Find the op that makes a NaN or Inf (slow).")
     warm_start: WarmStart | str | os.PathLike[str] | None = _option(
-        None, WarmStart, "Take the first weights from this run directory or checkpoint."
+        None, WarmStart, "Take the first weights from this run directory, SavedModel or checkpoint."
     )
     freeze: Iterable[str] = _option((), tuple, "Do not train variables that match these patterns.")
 

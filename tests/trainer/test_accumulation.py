@@ -21,10 +21,13 @@ def tagger(reduction, resource=True):
     w = v1.get_variable("w", [4], use_resource=resource)
     errors = (tf.reduce_sum(tf.gather(table, ids) * w, 2) - tf.cast(ids % 3, tf.float32)) ** 2
     weights = tf.cast(mask, tf.float32)
+    # No penalty on a reference variable, whose update would race with the loss that is logged.
     loss = {
-        "mean": lambda: tf.reduce_mean(errors * weights) + 0.1 * tf.nn.l2_loss(w),
+        "mean": lambda: tf.reduce_mean(errors * weights) + 0.1 * resource * tf.nn.l2_loss(w),
         "sum": lambda: tf.reduce_sum(errors * weights),
-        "masked": lambda: v1.losses.compute_weighted_loss(errors, weights) + 0.1 * tf.nn.l2_loss(w),
+        "masked": lambda: (
+            v1.losses.compute_weighted_loss(errors, weights) + 0.1 * resource * tf.nn.l2_loss(w)
+        ),
         "mixed": lambda: tf.reduce_sum(errors * weights) + tf.nn.l2_loss(w),
     }[reduction]()
     gradients, _ = tf.clip_by_global_norm(tf.gradients(loss, [table, w]), 0.5)
