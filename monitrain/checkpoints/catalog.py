@@ -29,7 +29,7 @@ POINTER = "checkpoint"
 STAGING = ".staging"
 STAND_IN = ".new"  # Added to the basename while a step's checkpoint is being replaced.
 _COMPANION = re.compile(r".+-\d+\.(meta|info\.json|state\.json)")
-CheckpointState = type(tf.compat.v1.train.generate_checkpoint_state_proto("/", "/"))
+CheckpointState = type(tf.compat.v1.train.generate_checkpoint_state_proto("/", "/", ["/"]))
 
 
 @dataclasses.dataclass
