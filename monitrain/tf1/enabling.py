@@ -48,6 +48,7 @@ def _install() -> None:
     if "tensorflow" in sys.modules:
         _later("keras", "require_keras_2")()
     loading.after_import("tensorflow", _later("internals", "restore"))
+    loading.after_import("tensorflow", _later("old_ops", "restore"))
     loading.after_import("numpy", _later("old_numpy", "restore_tostring"))
     loading.after_import("numba", _later("old_numpy", "teach_numba"))
     loading.after_import("pandas", _later("old_numpy", "keep_strings_as_objects"))

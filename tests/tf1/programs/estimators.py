@@ -67,6 +67,20 @@ def train_evaluate_export(directory):
     }
 
 
+def early_stopping(directory):
+    """The hook sees the evaluation of its own step, because the saver comes before it."""
+    config = tf.estimator.RunConfig(directory, save_checkpoints_steps=3)
+    estimator = tf.estimator.Estimator(_model, config=config)
+    stop = tf.estimator.experimental.stop_if_lower_hook(
+        estimator, "loss", 99, run_every_secs=None, run_every_steps=1
+    )
+    return tf.estimator.train_and_evaluate(
+        estimator,
+        tf.estimator.TrainSpec(lambda: _input().repeat(), 9, [stop]),
+        tf.estimator.EvalSpec(_input, throttle_secs=0),
+    )[0]
+
+
 def tpu_estimator(directory):
     tpu = tf.estimator.tpu
 
@@ -105,4 +119,11 @@ def canned_dnn(directory):
     }
 
 
-PROGRAMS = [custom_estimator, train_evaluate_export, tpu_estimator, canned_linear, canned_dnn]
+PROGRAMS = [
+    custom_estimator,
+    train_evaluate_export,
+    early_stopping,
+    tpu_estimator,
+    canned_linear,
+    canned_dnn,
+]
