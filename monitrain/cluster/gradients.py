@@ -19,13 +19,11 @@ from monitrain.graph import (
     name_and_line,
     reads_input,
     upstream,
-    walk,
     writers,
 )
+from monitrain.graph.means import Terms, terms_of
 from monitrain.model import Model
 from monitrain.model.validation import flatten
-
-_ADDITIVE = {"Add", "AddV2", "AddN", "Sub", "Neg", "Identity", "Cast", "Reshape", "Squeeze"}
 
 
 @dataclasses.dataclass
@@ -121,22 +119,11 @@ def used_by(model: Model, calls: Iterable[Gradients], who: str) -> list[Gradient
 
 def require_means(model: Model, calls: Iterable[Gradients]) -> None:
     losses = [loss for call in calls for loss in call.losses]
-    if total := next((term for term in _terms(model, losses)[0]), None):
+    if total := next(iter(loss_terms(model, losses).sums), None):
         raise UsageError(
             f"All-reduce averages gradients, so the loss must be a mean over the batch, but "
             f"{name_and_line(total)} makes it a sum. Use tf.reduce_mean."
         )
-
-
-def is_batch_sum(model: Model, losses: Sequence[tf.Tensor], who: str) -> bool:
-    """Whether the losses are sums over the batch, and not means."""
-    sums, others = _terms(model, losses)
-    if sums and others:
-        raise UsageError(
-            f"{who} cannot combine a loss in which {name_and_line(sums[0])} is a sum over the "
-            f"batch and {name_and_line(others[0])} is not. Use tf.reduce_mean for the first."
-        )
-    return bool(sums)
 
 
 def follow_the_batch(
@@ -170,20 +157,5 @@ def batch_rows(model: Model, needed: Iterable[tf.Tensor]) -> tf.Tensor:
     return tf.shape(min(columns, key=lambda t: t.shape.rank or 99))[0]
 
 
-def _terms(model: Model, losses: Sequence[tf.Tensor]) -> tuple[list[tf.Operation], ...]:
-    """What the losses add up: the terms that plainly grow with the batch, and the others."""
-    forward = upstream(losses)
-    batch = batch_tensors(model, forward)
-    of_batch = downstream(batch, forward, control=False)
-    sizes = {None, *(tensor.shape[0] for tensor in batch if tensor.shape.rank)}
-
-    def has_rows(tensor: tf.Tensor) -> bool:
-        return tensor.op in of_batch and bool(tensor.shape.rank) and tensor.shape[0] in sizes
-
-    def parts(op: tf.Operation) -> list[tf.Operation]:
-        return [t.op for t in op.inputs if t.op.type != "Const"] if op.type in _ADDITIVE else []
-
-    sums = [loss.op for loss in losses if has_rows(loss) and loss.shape.num_elements() != 1]
-    terms = [op for op in walk([t.op for t in losses if t.op not in sums], parts) if not parts(op)]
-    sums += [op for op in terms if op.type in ("Sum", "L2Loss") and has_rows(op.inputs[0])]
-    return sums, [op for op in terms if op not in sums]
+def loss_terms(model: Model, losses: Sequence[tf.Tensor]) -> Terms:
+    return terms_of(losses, batch_tensors(model, upstream(losses)))

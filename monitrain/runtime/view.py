@@ -56,6 +56,3 @@ class RunView:
     def request_stop(self, reason: str = "requested") -> None:
         """Stop after this step. The first reason given stands."""
         self._runtime.state.request_stop(reason)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._runtime, name)  # Until the last callers have moved to BuiltinHook.

@@ -17,7 +17,7 @@ from monitrain.cluster.gradients import (
     Gradients,
     batch_rows,
     follow_the_batch,
-    is_batch_sum,
+    loss_terms,
     source,
     supply,
     tapping,
@@ -25,12 +25,12 @@ from monitrain.cluster.gradients import (
 )
 from monitrain.errors import UsageError
 from monitrain.graph import is_optimizer_update, name_and_line, upstream
+from monitrain.graph.means import Terms
 from monitrain.model import InOrder, Model
 from monitrain.model.building import Built
 from monitrain.model.validation import flatten
 
 GATHERING_RUNS = ("__monitrain_gathering_runs",)  # Collections under a tuple are not saved.
-_WHO = "accumulate"
 
 
 def build_accumulating(build: Callable[[], Built], count: int) -> Built:
@@ -38,7 +38,7 @@ def build_accumulating(build: Callable[[], Built], count: int) -> Built:
     with tapping() as tapped:
         built = build()
     model = built.model
-    calls = used_by(model, tapped, _WHO)
+    calls = used_by(model, tapped, "accumulate")
     with editing(model.graph), model.graph.name_scope("accumulate/"):
         distinct = {id(run): run for run in model.runs}
         owners = {key: _calls_of(run, calls) for key, run in distinct.items()}
@@ -111,7 +111,8 @@ def _combine_gradients(model: Model, calls: Sequence[Gradients], totals: _Totals
             "through gradients taken outside any tf.function, cond or loop."
         )
     for call in calls:
-        scale, share = _weights(model, call, totals)
+        scale = _weight(model, call.losses)
+        share = None if scale is None else tf.math.reciprocal_no_nan(totals.sum(scale))
         for tap in call.dense:
             supply(tap, _scaled(totals.sum(_scaled(source(tap), scale)), share))
         for values, indices in call.sparse:
@@ -119,20 +120,37 @@ def _combine_gradients(model: Model, calls: Sequence[Gradients], totals: _Totals
             supply(indices, totals.join(source(indices)))
 
 
-def _weights(model: Model, call: Gradients, totals: _Totals) -> tuple[Any, Any]:
-    """What a batch's gradients are multiplied by, and then their total."""
-    if is_batch_sum(model, call.losses, _WHO):
-        return None, None
-    weight = tf.cast(_weight_of(model, call.losses[0]), tf.float64)
-    return weight, tf.math.reciprocal_no_nan(totals.sum(weight))
+def _weight(model: Model, losses: Sequence[tf.Tensor]) -> tf.Tensor | None:
+    """How much this batch counts in the mean of all the batches. None if the loss is a sum."""
+    terms = loss_terms(model, losses)
+    if terms.sums and (others := terms.means + terms.constants):
+        raise UsageError(
+            f"accumulate cannot combine a loss in which {name_and_line(terms.sums[0])} is a sum "
+            f"over the batch and {name_and_line(others[0])} is not. Make the first a mean."
+        )
+    if terms.counts and len({id(terms.counts.get(mean)) for mean in terms.means}) > 1:
+        masked = next(iter(terms.counts))
+        other = next(mean for mean in terms.means if mean is not masked)
+        raise UsageError(
+            f"accumulate cannot combine {name_and_line(masked)}, a mean over a mask, with "
+            f"{name_and_line(other)}, which divides by another count. Divide both by one count, or "
+            "by constants."
+        )
+    return None if terms.sums else _mean_weight(model, losses, terms)
+
+
+def _mean_weight(model: Model, values: Sequence[tf.Tensor], terms: Terms) -> tf.Tensor:
+    rows = batch_rows(model, values)
+    if len(terms.means) == 1 and terms.means[0].type == "Mean":
+        rows = tf.size(terms.means[0].inputs[0])  # Sequences may differ in length between batches.
+    weight = tf.cast(rows, tf.float64)
+    for count in list(terms.counts.values())[:1]:
+        weight = tf.cast(count, tf.float64) * (weight if count.op.type == "Mean" else 1)
+    return weight
 
 
 def _scaled(value: tf.Tensor, factor: tf.Tensor | None) -> tf.Tensor:
     return value if factor is None else tf.math.multiply_no_nan(value, tf.cast(factor, value.dtype))
-
-
-def _weight_of(model: Model, mean: tf.Tensor) -> tf.Tensor:
-    return batch_rows(model, [mean])
 
 
 def _combine_measures(model: Model, totals: _Totals) -> dict[str, Any]:
@@ -141,7 +159,10 @@ def _combine_measures(model: Model, totals: _Totals) -> dict[str, Any]:
     def combined(tensor: Any) -> tf.Tensor:
         tensor = model.graph.as_graph_element(tensor)
         value = tf.reduce_mean(tensor if tensor.dtype.is_floating else tf.cast(tensor, tf.float64))
-        return totals.mean(value, _weight_of(model, tensor))
+        terms = loss_terms(model, [tensor])
+        if terms.sums and not tensor.shape.rank:
+            return totals.sum(value)
+        return totals.mean(value, _mean_weight(model, [tensor], terms))
 
     loss, trained = (
         model.step_loss,
@@ -160,7 +181,4 @@ def _combine_measures(model: Model, totals: _Totals) -> dict[str, Any]:
         else metric
         for name, metric in model.step_metrics.items()
     }
-    if loss is not None:
-        loss = model.graph.as_graph_element(loss)
-        loss = totals.sum(loss) if is_batch_sum(model, [loss], _WHO) else combined(loss)
-    return {"train_loss": loss, "train_metrics": metrics}
+    return {"train_loss": None if loss is None else combined(loss), "train_metrics": metrics}

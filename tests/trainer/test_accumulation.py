@@ -28,6 +28,7 @@ def tagger(reduction, resource=True):
         "masked": lambda: (
             v1.losses.compute_weighted_loss(errors, weights) + 0.1 * resource * tf.nn.l2_loss(w)
         ),
+        "scaled mask": lambda: tf.reduce_mean(errors * (weights / tf.reduce_mean(weights))),
         "mixed": lambda: tf.reduce_sum(errors * weights) + tf.nn.l2_loss(w),
     }[reduction]()
     gradients, _ = tf.clip_by_global_norm(tf.gradients(loss, [table, w]), 0.5)
@@ -60,7 +61,7 @@ def test_it_equals_one_large_batch_however_an_epoch_ends(count, size, rows):
 
 @pytest.mark.parametrize(
     "params",
-    [{"reduction": name} for name in ("mean", "sum", "masked")]
+    [{"reduction": name} for name in ("mean", "sum", "masked", "scaled mask")]
     + [{"reduction": "mean", "resource": False}],
 )
 def test_sparse_and_clipped_gradients_of_any_reduction(params):
