@@ -33,7 +33,7 @@ def lookups_in_graph(graph: tf.Graph) -> Iterator[None]:
     initializers[:] = [op for op in initializers if op is not None]
 
 
-def _only_in(graph: tf.Graph, method: Callable[..., Any], usual: Callable[..., Any]) -> Any:
+def _only_in(graph: tf.Graph, method: Any, usual: Callable[..., Any]) -> Any:
     def either(layer: Any, *args: Any, **kwargs: Any) -> Any:
         inside = not tf.executing_eagerly() and tf.compat.v1.get_default_graph() is graph
         return method(usual, layer, *args, **kwargs) if inside else usual(layer, *args, **kwargs)

@@ -43,15 +43,17 @@ def run(invocation: Invocation) -> None:
 
 def _report(chosen: Any) -> dict[str, Any]:
     from monitrain import checkpoints
+    from monitrain.trainer import record
 
     try:
-        history = chosen.state().get("history", {})
+        history, params = chosen.state().get("history", {}), record.of(chosen).get("params", {})
     except CheckpointError as error:  # The variables may still be whole.
         logger.warning("%s", error)
-        history = {}
+        history, params = {}, {}
     return {
         "checkpoint": chosen.prefix,
         "step": chosen.step,
+        "params": params,
         "variables": [_variable(*pair) for pair in checkpoints.read_variables(chosen.prefix)],
         "checkpoints": [
             {"step": saved.step, "name": os.path.basename(saved.prefix), "pins": saved.pins}
@@ -90,6 +92,8 @@ def _variable(name: str, array: np.ndarray) -> dict[str, Any]:
 def _show(report: Mapping[str, Any]) -> None:
     variables = report["variables"]
     terminal.say(f"Checkpoint: {plain(report['checkpoint'])}\n")
+    if params := "  ".join(f"{name}={value}" for name, value in report["params"].items()):
+        terminal.say(f"Parameters: {plain(params)}\n")
     rows = [
         (v["name"], v["dtype"], v["shape"], f"{v['count']:,}", *_range(v), _faults(v))
         for v in variables

@@ -21,13 +21,13 @@ _STEP = tf.compat.v1.GraphKeys.GLOBAL_STEP
 
 @dataclasses.dataclass(frozen=True)
 class Built:
-    """A model, and the value that each of its parameters had (`specs` is the data's to tell)."""
+    """A model, and the value of each of its parameters except `specs`."""
 
     model: Model
     params: dict[str, Any]
 
 
-class _MakesOwnStep(BaseException):
+class _BuildCreatesStep(BaseException):
     """The build function creates the global step. No `except Exception` of its own hides this."""
 
 
@@ -45,7 +45,7 @@ def build_model(
         build: Returns a `Model`, or what `Model.from_keras` returns.
         params: The user's values for its parameters.
         seed: Seeds the graph, Keras, and NumPy and Python until `build` returns.
-        facts: What the data tells, for the parameters that `params` leaves open.
+        facts: Values read from the data, for the parameters that `params` does not give.
         freeze: Regular expressions for the variables that must not train.
     """
     values = bind(build, params, facts)
@@ -54,26 +54,26 @@ def build_model(
     def run() -> Model:
         model = call(build, values)
         if isinstance(model, KerasBuild):
-            model = model.within(recorded, facts)
+            model = model.build_for_outer(recorded, facts)
         return _checked(model, build)
 
     # Only running `build` shows whether it expects a global step or creates one.
     try:
-        return Built(_in_fresh_graph(run, seed, freeze, give_step=True), recorded)
-    except _MakesOwnStep:
+        return Built(_in_fresh_graph(run, seed, freeze, create_step=True), recorded)
+    except _BuildCreatesStep:
         pass
-    return Built(_in_fresh_graph(run, seed, freeze, give_step=False), recorded)
+    return Built(_in_fresh_graph(run, seed, freeze, create_step=False), recorded)
 
 
 def _in_fresh_graph(
-    run: Callable[[], Model], seed: int, freeze: Sequence[str], *, give_step: bool
+    run: Callable[[], Model], seed: int, freeze: Sequence[str], *, create_step: bool
 ) -> Model:
     freezer = Freezer(freeze)
 
     def notice_step(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
         is_step = kwargs.get("name") == _STEP and not graph.get_name_scope()
-        if is_step and give_step:
-            raise _MakesOwnStep
+        if is_step and create_step:
+            raise _BuildCreatesStep
         variable = create(**kwargs)
         if is_step and not graph.get_collection(_STEP):
             _adopt_step(variable)
@@ -81,7 +81,7 @@ def _in_fresh_graph(
 
     with tf.Graph().as_default() as graph, isolated(seed), owning_custom_gradients(graph):
         graph.seed = seed
-        if give_step:
+        if create_step:
             # Not `create_global_step`, which would also take the name from `get_variable`.
             # A reference variable, the default without v2 behaviour, would rule XLA out.
             step = tf.compat.v1.Variable(0, False, name=_STEP, dtype=tf.int64, use_resource=True)
@@ -90,8 +90,8 @@ def _in_fresh_graph(
             with tf.variable_creator_scope(freezer), tf.variable_creator_scope(notice_step):
                 model = run()
         except ValueError as error:
-            if give_step and f'"{_STEP}" already exists' in str(error):
-                raise _MakesOwnStep from None
+            if create_step and f'"{_STEP}" already exists' in str(error):
+                raise _BuildCreatesStep from None
             if "No variables to optimize" in str(error):
                 freezer.require_trainable()
             raise
@@ -108,8 +108,8 @@ def _in_fresh_graph(
             raise
         steps = graph.get_collection_ref(_STEP)
         steps[:] = {id(step): step for step in steps}.values()
-        if give_step and len(steps) > 1:
-            raise _MakesOwnStep
+        if create_step and len(steps) > 1:
+            raise _BuildCreatesStep
         tf.compat.v1.train.get_or_create_global_step()
         for variable in tf.compat.v1.global_variables():
             adopt_set_weights(variable)

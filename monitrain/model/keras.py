@@ -22,8 +22,8 @@ from monitrain.errors import UsageError
 from monitrain.graph import upstream, writers
 from monitrain.model import keras_io, keras_parts
 from monitrain.model.eager_errors import eager_errors_explained
-from monitrain.model.isolation import isolated, isolated_once
-from monitrain.model.layers import after, named_as_in_keras, require_keras_3
+from monitrain.model.isolation import isolated, isolated_unless_building
+from monitrain.model.layers import computed_with, named_as_in_keras, require_keras_3
 from monitrain.model.model import Model
 from monitrain.model.ordering import program_order
 from monitrain.model.parameters import bind, call, parameters
@@ -68,10 +68,10 @@ class KerasBuild:
         given = inspect.signature(self.make_model).parameters.values()
         return inspect.Signature([*named.values(), *(p for p in given if p.kind is p.VAR_KEYWORD)])
 
-    def within(self, params: Mapping[str, Any], facts: Mapping[str, Any]) -> Model:
+    def build_for_outer(self, params: Mapping[str, Any], facts: Mapping[str, Any]) -> Model:
         """Build on behalf of a build function that was called with `params` and returned this."""
-        told = {name: params[name] for name in ("input_shape", "num_classes") if name in params}
-        return self(**bind(self, {}, {**facts, **told}))
+        outer = {name: params[name] for name in ("input_shape", "num_classes") if name in params}
+        return self(**bind(self, {}, {**facts, **outer}))
 
     def __call__(self, **params: Any) -> Model:
         if tf.executing_eagerly():
@@ -80,12 +80,12 @@ class KerasBuild:
                 "or call it under `with tf.Graph().as_default():`."
             )
         values = bind(self, params, {})
-        unasked = set(_DATA_PARAMETERS) - set(parameters(self.make_model))
-        own = {name: value for name, value in values.items() if name not in unasked}
+        not_taken = set(_DATA_PARAMETERS) - set(parameters(self.make_model))
+        own = {name: value for name, value in values.items() if name not in not_taken}
         make = functools.partial(call, self.make_model, own)
         seed = tf.compat.v1.get_default_graph().seed
         with (
-            isolated_once(random.getrandbits(63) if seed is None else seed),
+            isolated_unless_building(random.getrandbits(63) if seed is None else seed),
             named_as_in_keras(),
             as_in_tf_function(),
             eager_errors_explained(),
@@ -102,14 +102,16 @@ class KerasBuild:
         with tf.name_scope("inference"):
             with program_order() as inference_writes:
                 predicted = keras_call(network, x, training=False)
-            predicted = after(keras_parts.without_metrics(network, inference_writes), predicted)
+            predicted = computed_with(
+                keras_parts.without_metrics(network, inference_writes), predicted
+            )
         settle_weights(network)
         outputs = keras_io.outputs(network, predicted)
         with tf.name_scope("evaluation"):
             targets, y = keras_io.targets(network, outputs, predicted, specs, taken=inputs)
             with program_order() as writes:
                 loss = keras_loss(network, x, y, predicted, training=False)
-            loss = after(keras_parts.without_metrics(network, writes), loss)
+            loss = computed_with(keras_parts.without_metrics(network, writes), loss)
             earlier = [*inference_writes, *writes]
             metrics = keras_parts.evaluation_metrics(network, x, y, predicted, earlier)
         with tf.name_scope("training"):

@@ -45,7 +45,7 @@ def call_layer(layer: Any, *args: Any, training: bool | tf.Tensor, **kwargs: Any
         with program_order() as writes, _without_weight_penalties(layer):
             result = layer(*args, training=mode, **kwargs)
             losses = [_as_penalty(loss) for loss in layer.losses]
-        return after(writes, result), losses
+        return computed_with(writes, result), losses
 
     if not all(inner.built for inner in keras_layers(layer)):
         # Variables cannot be made inside a cond, and what is frozen is known once they exist.
@@ -53,7 +53,7 @@ def call_layer(layer: Any, *args: Any, training: bool | tf.Tensor, **kwargs: Any
             layer(*args, training=False, **kwargs)
     settle_weights(layer)
     if training is not False:
-        _renew_used_seeds(layer)
+        _separate_seeds(layer)
     result, losses = run(training) if isinstance(training, bool) else _switched(training, run)
     counted = tf.compat.v1.get_collection_ref(_REGULARIZED)
     for weight in layer.trainable_weights:
@@ -127,7 +127,7 @@ def require_keras_3(layer: Any, feature: str, otherwise: str) -> None:
             )
 
 
-def after(writes: list[tf.Operation], result: Any) -> Any:
+def computed_with(writes: list[tf.Operation], result: Any) -> Any:
     """`result`, computed only together with `writes`."""
 
     def gated(value: Any) -> Any:
@@ -143,7 +143,7 @@ def after(writes: list[tf.Operation], result: Any) -> Any:
         return tf.nest.map_structure(gated, result, expand_composites=True)
 
 
-def _renew_used_seeds(layer: Any) -> None:
+def _separate_seeds(layer: Any) -> None:
     """Give each call of a shared layer its own random stream, so that calls cannot race."""
     for generator in seed_generators(layer):
         if len(writers(generator.state.value)) > 1:

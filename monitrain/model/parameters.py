@@ -41,11 +41,11 @@ def bind(
     missing = [name for name, value in values.items() if value is inspect.Parameter.empty]
     if missing:
         example = ", ".join(f'"{name}": ...' for name in missing)
-        untold = [name for name in missing if name in FACTS]
+        from_data = [name for name in missing if name in FACTS]
         raise UsageError(
             f"{getattr(build, '__name__', 'The build function')} needs a value for "
             f"{', '.join(missing)}. "
-            + (f"There is no data here that tells {' or '.join(untold)}. " if untold else "")
+            + (f"There is no data here that tells {' or '.join(from_data)}. " if from_data else "")
             + f"Pass params={{{example}}}, or add a default."
         )
     values |= params

@@ -1,6 +1,7 @@
 import csv
 import json
 import pathlib
+import sys
 
 import numpy as np
 import pytest
@@ -92,3 +93,11 @@ def test_latest_passes_over_a_damaged_checkpoint_and_names_the_step_used(cli, tm
     assert "from step 2 " in cli(f"predict {run}").out
     assert "Exported step 2 " in cli(f"export {run}").out
     assert "damaged" in cli(f"evaluate {run} --checkpoint=4", status=1).err
+
+
+def test_a_checkpoint_is_used_with_the_parameters_that_made_it(cli):
+    cli(f"train {LINE} --run_dir=a --last_step=1 --rate=0.25")
+    cli(f"train {LINE} --run_dir=a --last_step=2 --rate=0.5")
+    cli(f"evaluate {LINE} --run_dir=a --checkpoint=1")
+    assert sys.modules["line"].calls[-1]["rate"] == 0.25
+    assert "rate=0.25" in cli("inspect a --checkpoint=1").out
