@@ -46,7 +46,7 @@ class Experiment:
         best: `--keep_best` and `--patience`.
         saved_flags: What to write in the run directory for later commands.
         earlier_flags: What was there.
-        left_to_checkpoint: The parameters of `build` for which a checkpoint's own value counts.
+        left_to_checkpoint: The parameters for which a checkpoint's own value counts.
     """
 
     build: Any
@@ -85,8 +85,7 @@ class Experiment:
         startup.load_tensorflow()
         from monitrain.trainer import Trainer
 
-        arguments = self.arguments(self.build)
-        params = {k: v for k, v in arguments.items() if k not in self.left_to_checkpoint}
+        params = self.arguments(self.build)
         return Trainer(self.build, self.config, params=params, hooks=[*self.hooks, *hooks])
 
 

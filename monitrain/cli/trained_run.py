@@ -25,11 +25,15 @@ def define_data(invocation: Invocation) -> None:
 
 
 def chosen_step(invocation: Invocation, experiment: Experiment) -> int:
-    """That of `--checkpoint`. The latest is the newest one that is not damaged."""
+    """That of `--checkpoint`, whose parameters `experiment` takes. "latest" skips damaged ones."""
     startup.load_tensorflow()
     from monitrain.checkpoints import find_intact
+    from monitrain.trainer import record
 
-    return find_intact(str(experiment.config.run_dir), invocation.flags.checkpoint.lower()).step
+    checkpoint = find_intact(str(experiment.config.run_dir), invocation.flags.checkpoint.lower())
+    own = record.recorded_facts(record.of(checkpoint))
+    experiment.params |= {name: own[name] for name in experiment.left_to_checkpoint & own.keys()}
+    return checkpoint.step
 
 
 def chosen_data(invocation: Invocation, experiment: Experiment) -> Any:
