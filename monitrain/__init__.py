@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from monitrain.feeds import FeedConflictError, FeedValueError, MissingFeedError
+    from monitrain.media import Audio, Image
     from monitrain.model import InOrder, Model, call_layer
     from monitrain.result import Result
     from monitrain.session import MonitoredTrainingSession, Session
@@ -27,12 +28,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Audio": "media",
     "CheckpointError": "errors",
     "Config": "config",
     "DivergedError": "errors",
     "FeedConflictError": "feeds",
     "FeedError": "errors",
     "FeedValueError": "feeds",
+    "Image": "media",
     "InOrder": "model",
     "MissingFeedError": "feeds",
     "Model": "model",

@@ -12,6 +12,7 @@ from monitrain._tf.events import SummaryWriter
 from monitrain._tf.hooks import cached_writers, reopen_on_use
 from monitrain.errors import CheckpointError
 from monitrain.hooks.base import BuiltinHook
+from monitrain.media import Media
 from monitrain.runtime.shared import Runtime
 from monitrain.schedule import NEVER
 
@@ -119,13 +120,20 @@ class BoardHook(BuiltinHook):
         super().__init__(every_steps=every_steps or NEVER)
         self._directory, self._curves = directory, curves
 
+    def begin(self) -> None:
+        self._early: list[Any] | None = []  # Logged before the directory was known to be ours.
+        self.runtime.metrics.subscribe(self._write_scalars)
+        self.runtime.metrics.media_sink = self._write
+
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
         self._writers = {k: open_writer(self.runtime, path) for k, path in self._curves.items()}
         self._writer = open_writer(self.runtime, self._directory)
         for writer in {self._writer, *self._writers.values()}:
             mark_start(writer, self.run.step)
         write_graph(self._writer, session.graph)
-        self.runtime.metrics.subscribe(self._write)
+        early, self._early = self._early, None
+        for entry in early or ():
+            self._write(*entry)
         self._since = (self.run.step, time.monotonic())
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
@@ -135,8 +143,18 @@ class BoardHook(BuiltinHook):
         if self.runtime.user_loop:
             v1.logging.info("global_step/sec: %g", rate)
 
-    def _write(self, step: int, values: Mapping[str, float]) -> None:
+    def _write_scalars(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
-            prefix, _, rest = name.partition("/")
-            own = self._writers.get(prefix) if rest else None
-            write_scalars(own or self._writer, step, {rest if own else name: value})
+            self._write(step, name, value)
+
+    def _write(self, step: int, name: str, value: float | Media) -> None:
+        if self._early is not None:
+            self._early.append((step, name, value))
+            return
+        prefix, _, rest = name.partition("/")
+        own = self._writers.get(prefix) if rest else None
+        writer, tag = (own, rest) if own else (self._writer, name)
+        if isinstance(value, float):
+            write_scalars(writer, step, {tag: value})
+        else:
+            writer.add_summary(value.summary(tag).SerializeToString(), step)

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from monitrain._tf.summaries import collecting_v2_summaries
 from monitrain.config import Config
 from monitrain.data import Source
 from monitrain.errors import UsageError
@@ -48,7 +49,10 @@ class Builder:
         build = functools.partial(
             build_model, self._build, self._params, seed=seed, facts=facts, freeze=self._freeze
         )
-        built = build() if self._accumulate == 1 else build_accumulating(build, self._accumulate)
+        with collecting_v2_summaries():
+            built = (
+                build() if self._accumulate == 1 else build_accumulating(build, self._accumulate)
+            )
         graph = built.model.graph
         if next(_builds) % _BUILDS_PER_COLLECTION == 0 or _elements(graph) > _LARGE:
             gc.collect()

@@ -84,6 +84,8 @@ class Worker(Role):
     def on_own_server(self, connector: Connector) -> Connector:
         """`connector`, pointed at this task's server."""
         config, runtime = v1.ConfigProto(), connector.runtime
+        if not self.is_chief:  # The chief's hooks log the same, and it writes the events.
+            runtime.metrics.media_sink = lambda step, name, value: None
         config.CopyFrom(connector.config)
         # A session that knows of a task cannot be made, or recover, while that task is away.
         config.device_filters[:] = [task.device for task in (self.layout.me, *self.layout.servers)]
