@@ -49,7 +49,7 @@ PROJECT = {
         framework.keras.utils.multi_gpu_model  # MirroredStrategy
     """,
     "lib/old.py": "x = 1\nprint x  # Python 2",
-    "added_to_path/elsewhere.py": "import numpy\nnumpy.cast  # asarray",
+    "added_to_path/elsewhere.py": "import numpy\nnumpy.nothing  # no such name",
     "unused.py": "import numpy\nnumpy.nothing",
     "site-packages/installed.py": "import numpy\nnumpy.nothing",
 }
