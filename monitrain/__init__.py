@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from monitrain.sweeps import sweep
     from monitrain.trainer import Trainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Audio": "media",
