@@ -1,0 +1,21 @@
+"""Passes that give one op a form which TensorFlow's kernels run faster. None of them compiles.
+
+Their limits on sizes come from benchmarks/ops.py.
+"""
+
+from monitrain.compiler.passes.base import Pass
+from monitrain.compiler.passes.forms.conv_forms import CONV_FORMS
+from monitrain.compiler.passes.forms.eigen import AvoidOneDnn
+from monitrain.compiler.passes.forms.lrn import BandedLrn
+from monitrain.compiler.passes.forms.pooling import PooledRelu
+from monitrain.compiler.passes.forms.resizing import ResizeProducts
+from monitrain.compiler.passes.forms.slicing import SlicePadding
+
+FORMS: list[Pass] = [
+    *CONV_FORMS,
+    AvoidOneDnn(),
+    BandedLrn(),
+    PooledRelu(),
+    ResizeProducts(),
+    SlicePadding(),
+]

@@ -1,0 +1,48 @@
+"""The gradients of bilinear and bicubic resizing, whose kernels use one core and no vectors."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from monitrain.compiler import costs
+from monitrain.compiler.draft import Draft
+from monitrain.compiler.passes.base import Pass
+from monitrain.compiler.step import Shapes
+
+
+class ResizeProducts(Pass):
+    """Resizing is one matrix applied along the height and another along the width."""
+
+    name = "resizing gradients as products"
+    op_types = ("ResizeBilinearGrad", "ResizeBicubicGrad")
+
+    def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
+        gradient, image = op.inputs
+        sizes = [*image.shape.with_rank(4)[1:], *gradient.shape.with_rank(4)[1:]]
+        return (
+            image.dtype == tf.float32
+            and None not in sizes
+            and min(sizes) > 0
+            and max(image.shape[1:3]) <= 128
+            and max(gradient.shape[1:3]) <= 1024
+            and costs.elements([gradient], shapes) >= 50_000
+        )
+
+    def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
+        for op in ops:
+            gradient, image = op.inputs
+            (rows, columns, channels), (height, width, _) = gradient.shape[1:], image.shape[1:]
+            with draft.beside(op):
+                result = tf.reshape(gradient, [-1, rows, columns * channels])
+                result = _matrix(op, height, rows) @ result
+                result = _matrix(op, width, columns) @ tf.reshape(result, [-1, columns, channels])
+                result = tf.reshape(result, [-1, height, width, channels])
+            draft.replace(op, [result])
+
+
+def _matrix(op: tf.Operation, before: int, after: int) -> tf.Tensor:
+    """What `op` does along one axis, found by giving it an identity matrix. It is a constant."""
+    attrs = {name: op.get_attr(name) for name in ("align_corners", "half_pixel_centers")}
+    identity, image = tf.eye(after)[None, :, None], tf.zeros([1, before, 1, after])
+    matrix = getattr(tf.raw_ops, op.type)(grads=identity, original_image=image, **attrs)
+    return tf.reshape(matrix, [before, after])
