@@ -10,6 +10,7 @@ from tensorflow.compat import v1
 from monitrain.errors import UsageError
 from monitrain.graph import is_write, name_and_line, upstream
 from monitrain.hooks.base import BuiltinHook
+from monitrain.runtime.entry import DefaultFeeds
 from monitrain.runtime.global_step import GlobalStep, find_global_step
 from monitrain.schedule import NEVER
 
@@ -55,7 +56,8 @@ class StepCounter:
 class HookCountsHook(BuiltinHook):
     """Stops the Trainer's counting if the first step shows that a hook advances the step.
 
-    It comes after the user's hooks, and so sees what they have done.
+    It is listed twice: first, to put the step right before other hooks see it, and last, to see
+    what they have done.
     """
 
     state_key = "HookCountsHook"
@@ -77,20 +79,25 @@ class HookCountsHook(BuiltinHook):
         self._before = self.run.step
         if not self._hooks_count and self._read() > self._before:
             self._hand_over()
-        zero = np.zeros((), self._amount.dtype.as_numpy_dtype)
-        return v1.train.SessionRunArgs(None, {self._amount: zero}) if self._hooks_count else None
+        feeds = DefaultFeeds({self._amount: np.zeros((), self._amount.dtype.as_numpy_dtype)})
+        return v1.train.SessionRunArgs(None, feeds) if self._hooks_count else None
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         if not self._hooks_count and self._read() > self._before + 1:
             self._hand_over()
             self.run.session.run(self._take_back)
-        self._hooks_count = bool(self._hooks_count)
+            self.runtime.state.set_step(self._read())
+        if self._hooks_count is None:
+            self.runtime.defer(self._settle)
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self._hooks_count is None else {"hooks_count": self._hooks_count}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._hooks_count = None if state["hooks_count"] else False
+
+    def _settle(self) -> None:
+        self._hooks_count = bool(self._hooks_count)
 
     def _read(self) -> int:
         return int(self.run.session.run(self._step.tensor))

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import monitrain as mt
-from tests.support import Sees, config
+from tests.support import Asks, Sees, config
 
 v1 = tf.compat.v1
 DATA = {"x": np.ones(64, np.float32)}
@@ -162,3 +162,10 @@ def test_a_session_stops_when_a_hook_has_moved_the_step(graph):
             session.run(idle)
             runs += 1
     assert (runs, session.step) == (4, 4)
+
+
+def test_a_hook_may_count_with_a_fetch():
+    def hooks(step):
+        return [Asks(step.assign_add(1))]
+
+    assert train(2, 1, advance=nothing, hooks=hooks) == (2, 2, [1, 2])
