@@ -8,13 +8,15 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from monitrain.compiler import precision
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.passes.base import Pass
+from monitrain.compiler.passes.forms import FORMS
 from monitrain.compiler.step import Shapes
 from monitrain.graph import Frames, Signature, draws, upstream
 
 # In the order in which they are applied.
-PASSES: list[Pass] = []
+PASSES: list[Pass] = [*FORMS]
 
 Work: TypeAlias = tuple[tuple[Pass, tuple[tf.Operation, ...]], ...]  # Passes, each with its ops.
 
@@ -51,7 +53,8 @@ def names(
 ) -> tuple[str, ...]:
     """The passes that apply to any of `runs`."""
     chosen = {p for run in runs for p, _ in choose(candidates(run, config), shapes)}
-    return tuple(p.name for p in PASSES if p in chosen)
+    mixed = (precision.NAME,) if precision.is_mixed(config) else ()
+    return (*(p.name for p in PASSES if p in chosen), *mixed)
 
 
 def apply(work: Work, draft: Draft) -> None:
