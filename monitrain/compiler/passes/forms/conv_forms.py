@@ -47,7 +47,9 @@ class ConvForm(Pass):
                 0
             ]
             conv = dataclasses.replace(conv, image=(batch, *conv.image[1:]))
-        return best_form(conv) is self and _typical(conv).products() >= _FEWEST_PRODUCTS
+        return best_form(conv) is self and (
+            None in conv.image or conv.products() >= _FEWEST_PRODUCTS
+        )
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
