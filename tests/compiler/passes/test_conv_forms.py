@@ -29,10 +29,11 @@ NCHW = conv([1, 2], data_format="NCHW")
 CASES = {
     "text": (conv(1, "VALID"), (4, 20, 32, 1), (3, 32, 1, 16), [0, 1], [forms.Folded]),
     "tall": (conv([2, 1]), (4, 99, 1, 8), (17, 1, 8, 8), [1], [forms.Folded]),
-    "audio": (conv([1, 4]), (2, 1, 999, 1), (1, 25, 1, 9), [0, 2], [forms.Pieces, forms.Blocks]),
-    "penalty": (penalty, (2, 1, 999, 2), (1, 25, 2, 9), [0], [forms.Pieces, forms.Blocks]),
-    "speech": (conv(2), (1, 12, 40, 1), (5, 31, 1, 8), [1], [forms.Pieces, forms.FewChannels]),
-    "channels first": (NCHW, (2, 1, 1, 600), (1, 21, 1, 9), [0], [forms.Pieces, forms.Blocks]),
+    "audio": (conv([1, 4]), (2, 1, 999, 1), (1, 25, 1, 9), [0, 2], [forms.Phases, forms.Blocks]),
+    "wide": (conv(), (2, 1, 99, 8), (1, 31, 8, 8), [2], [forms.Pieces]),
+    "penalty": (penalty, (2, 1, 999, 2), (1, 25, 2, 9), [0], [forms.Phases, forms.Blocks]),
+    "speech": (conv(2), (1, 12, 40, 1), (5, 31, 1, 8), [1], [forms.Phases, forms.FewChannels]),
+    "channels first": (NCHW, (2, 1, 1, 600), (1, 21, 1, 9), [0], [forms.Phases, forms.Blocks]),
     "decoder": (transposed, (4, 7, 7, 16), (4, 4, 3, 16), [0], [forms.FewChannels]),
     "small image": (conv(2), (2, 5, 4, 256), (3, 3, 256, 900), [0], [forms.Patches]),
     "explicit": (conv(1, EXPLICIT), (2, 9, 9, 8), (3, 3, 8, 8), [1, 2], [forms.PaddedApart]),
@@ -85,9 +86,11 @@ def convolutions(draw):
 
     size, strides, dilations, spare = pair(1, 4), pair(1, 3), pair(1, 2), pair(0, 7)
     padding = draw(st.sampled_from(["SAME", "VALID", [(0, 0), pair(0, 2), pair(0, 2), (0, 0)]]))
-    if isinstance(form, forms.Pieces):
+    if isinstance(form, forms.Pieces | forms.Phases):
         size[1] += draw(st.sampled_from([14, 27]))
-    if isinstance(form, forms.Blocks | forms.FewChannels | forms.Folded) or strides != [1, 1]:
+    if isinstance(
+        form, forms.Blocks | forms.FewChannels | forms.Folded | forms.Phases
+    ) or strides != [1, 1]:
         dilations = [1, 1]
     if not isinstance(padding, str):
         dilations = [1, 1]  # Stock has no gradient for both.
@@ -107,7 +110,12 @@ def convolutions(draw):
 @given(convolutions())
 def test_each_form_is_right_for_any_geometry(case):
     form, function, shapes, unknown = case
-    only = {forms.Pieces: "filter", forms.Blocks: "image", forms.FewChannels: "image"}
+    only = {
+        forms.Phases: "filter",
+        forms.Pieces: "filter",
+        forms.Blocks: "image",
+        forms.FewChannels: "image",
+    }
 
     class Forced(type(form)):
         def wants(self, op, shapes):

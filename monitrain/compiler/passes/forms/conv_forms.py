@@ -18,7 +18,7 @@ from monitrain.compiler.draft import Draft
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms.convolution import RESULTS, Convolution
 from monitrain.compiler.passes.forms.eigen import WIDEST_FILTER, on_eigen
-from monitrain.compiler.passes.forms.shapes import ceil_div, padded
+from monitrain.compiler.passes.forms.shapes import at_least_zero, ceil_div, padded
 from monitrain.compiler.step import Shapes
 
 _LANES = 16  # oneDNN works on this many channels at once, however few there are.
@@ -198,13 +198,38 @@ class Blocks(ConvForm):
         return tf.slice(image, [0] * 4, conv.image)
 
 
+class Phases(ConvForm):
+    """A wide filter with a stride is a narrow one on an image whose strides join the channels."""
+
+    name = "wide filter gradients without strides"
+
+    def fits(self, conv: Convolution) -> bool:
+        return _is_too_wide(conv) and conv.strides[1] > 1 and conv.dilations[1] == 1
+
+    def build(self, conv: Convolution) -> tf.Tensor:
+        batch, height, width, channels = conv.image
+        rows, taps, _, outputs = conv.filter
+        stride, (left, _) = conv.strides[1], conv.zeros(1)
+        new_taps = ceil_div(taps, stride)
+        new_width = conv.shape("output")[2] + new_taps - 1
+        missing = new_width * stride - left - width
+        zeros = [(0, 0), conv.zeros(0), (left, at_least_zero(missing)), (0, 0)]
+        shape = (batch, height + sum(zeros[1]), new_width, stride * channels)
+        image = padded(conv.given["image"], zeros)
+        image = tf.slice(image, [0] * 4, [-1, -1, new_width * stride, -1])
+        narrow = (rows, new_taps, stride * channels, outputs)
+        inner = Convolution("filter", shape, narrow, (conv.strides[0], 1), conv.dilations)
+        kernel = compute(inner, given=conv.given | {"image": tf.reshape(image, shape)})
+        return tf.slice(tf.reshape(kernel, [rows, -1, channels, outputs]), [0] * 4, conv.filter)
+
+
 class Pieces(ConvForm):
     """The gradient of a filter that is too wide for oneDNN, a few of its columns at a time."""
 
     name = "wide filter gradients in pieces"
 
     def fits(self, conv: Convolution) -> bool:
-        return onednn_enabled() and conv.result == "filter" and conv.filter[1] > WIDEST_FILTER
+        return _is_too_wide(conv)
 
     def build(self, conv: Convolution) -> tf.Tensor:
         if conv.padding != "VALID":
@@ -255,6 +280,10 @@ class PaddedApart(ConvForm):
         return _padded_apart(conv, None)
 
 
+def _is_too_wide(conv: Convolution) -> bool:
+    return onednn_enabled() and conv.result == "filter" and conv.filter[1] > WIDEST_FILTER
+
+
 def _padded_apart(conv: Convolution, form: ConvForm | None) -> tf.Tensor:
     """The result of `conv` by way of a padded image, in `form` or else in the best one."""
     zeros = [(0, 0), conv.zeros(0), conv.zeros(1), (0, 0)]
@@ -274,6 +303,7 @@ CONV_FORMS: tuple[ConvForm, ...] = (
     Folded(),
     Patches(),
     Blocks(),
+    Phases(),
     Pieces(),
     FewChannels(),
     PaddedApart(),
