@@ -83,8 +83,17 @@ class Config(_Options):
     eval_every_steps: int | None = _option(
         None, int, "Evaluate at multiples of this step, as well as at the end.", least=1
     )
+    eval_max_batches: int | None = _option(
+        None, int, "Evaluate on only this many batches, as for data that never ends.", least=1
+    )
+    eval_averages: bool | None = _option(
+        None, bool, "Evaluate, predict and export with the weights' moving averages."
+    )
     log_every_steps: int | None = _option(
         100, int, "Record metrics and summaries at multiples of this step.", least=1
+    )
+    graph_summaries: bool = _option(
+        True, bool, "Write the graph's own summaries at each logged step."
     )
     progress: bool = _option(True, bool, "Show the model summary and progress while training.")
     fast: bool = _option(True, bool, "Run many steps in one call, compiled where that is faster.")

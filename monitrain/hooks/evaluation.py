@@ -1,26 +1,35 @@
 """Evaluation during training, in the live session."""
 
 import contextlib
+import dataclasses
 import itertools
 import numbers
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain.compiler.runner import Runner
-from monitrain.data import Source, kept, open_source
+from monitrain._tf.graph import config_of
+from monitrain.data import Source, kept
 from monitrain.errors import UsageError
-from monitrain.feeds import FeedChecker
-from monitrain.graph import upstream
-from monitrain.hooks.base import BuiltinHook, Hook
+from monitrain.hooks.base import BuiltinHook
 from monitrain.measures import measures
-from monitrain.runtime.entry import feeds_at
-from monitrain.runtime.evaluator import Evaluator, Feeds, batches_of, require_an_end
+from monitrain.runtime.evaluation import (
+    Batches,
+    Evaluator,
+    Feeds,
+    Setup,
+    eval_feeds,
+    open_batches,
+    required_inputs,
+)
+from monitrain.runtime.metric_set import loggable
 from monitrain.runtime.shared import Runtime
 from monitrain.schedule import NEVER
+
+__all__ = ["AccuracyHook", "EvalHook", "EvalSetHook", "eval_feeds", "required_inputs", "samples"]
 
 
 class EvalHook(BuiltinHook):
@@ -30,17 +39,23 @@ class EvalHook(BuiltinHook):
         metrics: By name, each a batch mean or a `(value, update_op)` pair. Under a Trainer the
             default is the model's loss and metrics.
         data: As for the Trainer, keyed by tensor (or, under a Trainer, by input name). In a
-            mapping of arrays, a single number is fed to every batch.
+            mapping of arrays, a single number is fed to every batch. Leave it out if the metrics
+            read an iterator or a queue of their own.
         training: A boolean tensor to feed False.
         feed_dict: More values for every batch.
         name: Results are logged as "<name>/<metric>".
         max_batches: Use only this many batches, for data that never ends.
+        averages: Use the variables' `ExponentialMovingAverage` shadows in their place.
+        carry: `{initial_state: final_state}`: feed each batch the state that the last ended in.
 
     Attributes:
         history: `(step, {metric: value})` for each evaluation.
+        notes: About the metrics whose values may depend on the batch size, once it has rehearsed.
+        session_config: For the session that reads a `Dataset`; by default, the training session's.
     """
 
     state_key = "EvalHook"
+    session_config: v1.ConfigProto | None = None
 
     def __init__(
         self,
@@ -54,13 +69,11 @@ class EvalHook(BuiltinHook):
         feed_dict: Feeds | None = None,
         name: str = "eval",
         max_batches: int | None = None,
+        averages: bool = False,
+        carry: Feeds | None = None,
     ) -> None:
         steps = NEVER if every_steps is None else every_steps
         super().__init__(every_steps=steps, every_secs=every_secs)
-        if data is None:
-            raise UsageError(
-                f"{type(self).__name__} needs data=, such as {{x: images, y: labels}}."
-            )
         self._constants = dict(feed_dict or {})
         if training is not None:
             self._constants[training] = False
@@ -71,7 +84,9 @@ class EvalHook(BuiltinHook):
             data = kept(itertools.islice(data, max_batches))
         self._metrics, self._data = metrics, data
         self._batch_size, self._max_batches = batch_size, max_batches
+        self._averages, self._carry = averages, carry
         self.name = name
+        self.notes: list[str] = []
         self._results: dict[int, dict[str, Any]] = {}
 
     @property
@@ -83,42 +98,49 @@ class EvalHook(BuiltinHook):
         metrics = self._metrics or (measures(model.loss, model.metrics) if model else {})
         self.logged_names = [f"{self.name}/{metric}" for metric in metrics]
         self._results = {}
-        self._evaluated: int | None = None
-        self._owed = False  # A signal cut this step's evaluation short; a resume starts with it.
-        self._checker = FeedChecker(v1.get_default_graph(), can_skip_hooks=False)
-        self._inputs = model.inputs if model else None
-        self._needed = self._checker.flatten(list(metrics.values()))
-        with self._open() as source:
-            require_an_end(source, self._max_batches)
-            self._samples = samples(source, self._inputs, self._batch_size)
-        if not self._samples:
-            raise UsageError("The evaluation data is empty.")
-        owner = "the evaluation" if self._metrics is None else type(self).__name__
-        fed = [*self._samples[0], *self._extra(0)]
-        self._evaluator = Evaluator(metrics, fed, self._checker, owner)
-        if self._evaluator.readers:
-            raise UsageError(
-                f"{owner.capitalize()} would use up training batches through "
-                f"{self._evaluator.readers[0].name}. Feed that op's outputs from the data."
-            )
+        self._evaluated_step: int | None = None
+        self._was_interrupted = False
+        self._setup = Setup(
+            self.runtime,
+            v1.get_default_graph(),
+            data_name="evaluation data" + ("" if self.name == "eval" else f" {self.name!r}"),
+            owner="the evaluation" if self._metrics is None else type(self).__name__,
+            batch_size=self._batch_size,
+            constants=self._constants,
+            carry=self._carry,
+            averages=self._averages,
+            during_training=True,
+        )
+        self._evaluator = Evaluator(metrics, self._setup)
+        self._samples: Batches | None = None
+        # Python code may ask the model for its batches, so it waits until the weights are ready.
+        at_hand = isinstance(self._data, Mapping | list | tuple | None)
+        if at_hand or (isinstance(self._data, tf.data.Dataset) and self.session_config):
+            self._read_samples()
 
     def problems(self) -> Exception | None:
-        """What would make an evaluation fail."""
-        found = (self._evaluator.problems(batch, self._extra(0)) for batch in self._samples)
-        return next(filter(None, found), None)
+        """What would make an evaluation fail, as far as it shows before there is a session."""
+        return self._evaluator.problems(self._samples) if self._samples else None
 
     def after_create_session(self, session: v1.Session, coord: Any) -> None:
-        self._runner = Runner(session)
+        if self.runtime.user_loop and not self._samples:
+            self._read_samples()
         if problem := self.problems():
             raise problem
-        if self._owed:
+        if self._was_interrupted:  # A resume first repeats the evaluation that was cut short.
             self.runtime.defer(self._evaluate)
         elif not self.runtime.user_loop:  # The user's own loop may still have tables to fill.
             self.runtime.defer(lambda: self.rehearse(session))
 
     def rehearse(self, session: v1.Session) -> None:
         """Evaluate a batch or two, to fail now if it ever would."""
-        self._evaluator.evaluate(session, Runner(session), self._samples, self._extra)
+        samples = self._samples or self._read_samples()
+        if problem := self.problems():
+            raise problem
+        graph_input = self._evaluator.runner(samples).input
+        # What a trial took from input that cannot start again would be lost to the evaluation.
+        if not graph_input.readers or graph_input.start(session, samples.limit):
+            self._evaluator.evaluate(session, samples.trial(), warn=False)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self._evaluate()
@@ -130,54 +152,56 @@ class EvalHook(BuiltinHook):
     @property
     def has_work_left(self) -> bool:
         """Whether `end` would evaluate."""
-        return self._evaluated != self.run.step
+        return self._evaluated_step != self.run.step
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": [list(entry) for entry in self._results.items()], "owed": self._owed}
+        history = [list(entry) for entry in self._results.items()]
+        return {"history": history, "owed": self._was_interrupted}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._results, self._evaluated = dict(state["history"]), None
-        self._owed = state["owed"]
+        self._results, self._evaluated_step = dict(state["history"]), None
+        self._was_interrupted = state["owed"]
 
     def release_data(self) -> None:
         """For a hook that will not run again, and may wait long for the garbage collector."""
-        self._data = None
+        self._data = self._samples = None
+
+    def _open(self) -> contextlib.AbstractContextManager[Batches]:
+        session = self.run.session
+        config = self.session_config or (config_of(session) if session else None)
+        fetches = self._evaluator.fetches
+        return open_batches(self._data, fetches, self._setup, self._max_batches, config)
+
+    def _read_samples(self) -> Batches:
+        with self._open() as batches:
+            self._samples = dataclasses.replace(batches, all=())
+        if self._data is None and not self._evaluator.runner(batches).input.readers:
+            raise UsageError(
+                f"{type(self).__name__} needs data=, such as {{x: images, y: labels}}, as its "
+                "metrics read no input inside the graph."
+            )
+        self.notes = self._evaluator.notes(batches)
+        return self._samples
 
     def _evaluate(self) -> None:
         run = self.run
         try:
-            with self._open() as source:
-                batches = batches_of(source, self._inputs, self._max_batches)
-                batches = _until_signal(batches, self.runtime)
-                found = self._evaluator.evaluate(run.session, self._runner, batches, self._extra)
+            with self._open() as batches:
+                batches = dataclasses.replace(batches, all=_until_signal(batches.all, self.runtime))
+                found = self._evaluator.evaluate(run.session, batches)
         except _Signalled:
-            self._owed = True
+            self._was_interrupted = True
             self.runtime.state.note_change()
             return
-        self._results[run.step], self._evaluated, self._owed = found, run.step, False
-        run.log({f"{self.name}/{metric}": value for metric, value in found.items()})
+        self._results[run.step] = found
+        self._evaluated_step, self._was_interrupted = run.step, False
+        run.log(loggable(found, self.name, run.directory))
 
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[Source]:
-        source = open_source(self._data, batch_size=self._batch_size, role="evaluation data")
-        with contextlib.closing(source):
-            if self._inputs is not None and self._keyed_by_name(source):
-                source.bind(list(self._inputs), required=self._required())
-            else:
-                self._inputs = None
-            yield source
 
-    def _keyed_by_name(self, source: Source) -> bool:
-        keys = source.arrays or ()
-        return all(isinstance(key, str) and ":" not in key for key in keys)
+class EvalSetHook(EvalHook):
+    """One of a Trainer's named evaluation sets. Adding one must not renumber the user's hooks."""
 
-    def _required(self) -> list[str]:
-        return required_inputs(self._inputs or {}, self._needed, self._extra(0), self._checker)
-
-    def _extra(self, batch: int) -> Feeds:
-        named = self.run.model.inputs if self.run.model else {}
-        constants = {named.get(key, key): value for key, value in self._constants.items()}
-        return eval_feeds(self.runtime, batch) | constants
+    state_key = "EvalSetHook"
 
 
 class AccuracyHook(EvalHook):
@@ -191,7 +215,9 @@ class AccuracyHook(EvalHook):
 
     state_key = "AccuracyHook"
 
-    def __init__(self, labels: tf.Tensor, logits: tf.Tensor, data: Any, **options: Any) -> None:
+    def __init__(
+        self, labels: tf.Tensor, logits: tf.Tensor, data: Any = None, **options: Any
+    ) -> None:
         super().__init__(None, data, **options)
         self._labels, self._logits = labels, logits
 
@@ -234,35 +260,5 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, numbers.Number | np.generic)
 
 
-def eval_feeds(runtime: Runtime, batch: int) -> dict[Any, Any]:
-    """What the run feeds any evaluation or prediction, besides its data."""
-    feeds = dict(runtime.eval_noise(batch))
-    if runtime.model and runtime.model.training is not None:
-        feeds[runtime.model.training] = False
-    for hook in runtime.find(Hook):
-        feeds |= feeds_at(hook.eval_feeds, runtime.state.step)
-    return feeds
-
-
-def required_inputs(
-    inputs: Mapping[str, Any], fetches: Iterable[Any], fed: Collection[Any], checker: FeedChecker
-) -> list[str]:
-    """The inputs that `fetches` need and that nothing but the data can provide."""
-    parts = {name: checker.resolve(key) for name, key in inputs.items()}
-    given = {tensor for key in fed for tensor in checker.resolve(key)}
-    ops = upstream(fetches, given)
-    return [
-        name
-        for name, tensors in parts.items()
-        if any(tensor.op.type == "Placeholder" and tensor.op in ops for tensor in tensors)
-    ]
-
-
-def samples(source: Source, inputs: Feeds | None, batch_size: int) -> list[Feeds]:
-    """Batches worth trying before a long run: the first, and for arrays the uneven last."""
-    batches = list(source.peek(1))
-    if batches and source.arrays:
-        length = len(next(iter(source.arrays.values())))
-        if length > batch_size and (rest := length % batch_size):
-            batches.append({key: value[:rest] for key, value in batches[0].items()})
-    return [b if inputs is None else {inputs[k]: v for k, v in b.items()} for b in batches]
+def samples(source: Source, inputs: Feeds, batch_size: int) -> list[Feeds]:
+    return [{inputs[k]: v for k, v in batch.items()} for batch in source.samples()]

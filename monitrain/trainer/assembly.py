@@ -1,6 +1,5 @@
 """The hooks of a Trainer's run, in the order in which they see a step."""
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,9 +7,14 @@ from typing import Any
 from tensorflow.compat import v1
 
 from monitrain.config import Config
+from monitrain.data.eval_sets import named_sets
 from monitrain.errors import UsageError
+from monitrain.graph import reads_input, state_read, state_written, upstream
+from monitrain.graph.averages import has_unused_averages
 from monitrain.hooks import CheckpointSaverHook, EvalHook, StopAtStepHook
+from monitrain.hooks.evaluation import EvalSetHook
 from monitrain.hooks.summaries import BoardHook
+from monitrain.measures import measures
 from monitrain.runtime.entry import is_known
 from monitrain.session.savers import saver_for
 from monitrain.trainer.counting import HookCountsHook
@@ -27,8 +31,7 @@ def step_hooks(
     data: TrainingInput,
     config: Config,
     given: Sequence[Any],
-    eval_data: Any,
-    cleanup: contextlib.ExitStack,
+    evaluations: Sequence[EvalHook],
 ) -> list[Any]:
     """Those that shape or watch the steps, which `check` needs too."""
     hooks: list[Any] = [InitialValuesHook(program, config), data]
@@ -36,17 +39,43 @@ def step_hooks(
         hooks.append(StopAtStepHook(last_step=config.last_step))
     stops = [hook for hook in given if isinstance(hook, StopAtStepHook)]
     hooks += [*stops, TrainMetricsHook(program, data, config.log_every_steps)]
-    if config.run_dir and config.log_every_steps and v1.get_collection("summaries"):
+    writes_summaries = config.run_dir and config.log_every_steps and config.graph_summaries
+    if writes_summaries and v1.get_collection("summaries"):
         train_events = os.path.join(config.run_dir, "train")
         hooks.append(GraphSummariesHook(program, train_events, config.log_every_steps))
-    if eval_data is not None:
-        every, size = config.eval_every_steps, config.batch_size
-        hooks.append(EvalHook(data=eval_data, every_steps=every, batch_size=size))
-        cleanup.callback(hooks[-1].release_data)
+    hooks += evaluations
     hooks += [hook for hook in given if not isinstance(hook, StopAtStepHook)]
     if program.counter.increment is not None and not all(map(is_known, given)):
         hooks.append(HookCountsHook(program.counter.increment))
     return hooks
+
+
+def evaluation_hooks(program: Program, config: Config, eval_data: Any) -> list[EvalHook]:
+    """One for each set of `eval_data`, or one for an evaluation's own input inside the graph."""
+    model = program.model
+    fetches = program.checker.flatten(measures(model.loss, model.metrics))
+    if eval_data is None and not (config.eval_every_steps and _reads_own_input(fetches, program)):
+        return []
+    if config.eval_averages is None and has_unused_averages(fetches):
+        program.notes.append(
+            "Evaluation uses the weights, and not the moving averages that the graph keeps of "
+            "them. Choose with eval_averages=True or False."
+        )
+    options: dict[str, Any] = {
+        "every_steps": config.eval_every_steps,
+        "batch_size": config.batch_size,
+        "max_batches": config.eval_max_batches,
+        "averages": bool(config.eval_averages),
+    }
+    if sets := named_sets(eval_data, model.inputs):
+        return [EvalSetHook(data=data, name=name, **options) for name, data in sets.items()]
+    return [EvalHook(data=eval_data, **options)]
+
+
+def _reads_own_input(fetches: Sequence[Any], program: Program) -> bool:
+    sources = state_written(filter(reads_input, upstream(fetches)))
+    training = upstream(program.checker.flatten(program.model.runs))
+    return bool(sources) and sources.isdisjoint(state_read(training))
 
 
 def writing_hooks(
@@ -61,7 +90,8 @@ def writing_hooks(
     """Those that write to `directory` and to the terminal."""
     hooks: list[Any] = [RecordHook(program, config, specs)]
     if config.run_dir:
-        curves = {name: os.path.join(directory, name) for name in ("train", "eval")}
+        sets = [hook.name for hook in others if isinstance(hook, EvalSetHook)]
+        curves = {name: os.path.join(directory, name) for name in ("train", *(sets or ["eval"]))}
         hooks.append(BoardHook(curves["train"], curves, config.log_every_steps))
     own = saver_for(directory, others)
     if own is not None and not isinstance(own, CheckpointSaverHook):

@@ -1,16 +1,14 @@
 """Evaluates a run's checkpoints as they appear, from a process of its own."""
 
 import contextlib
-import json
+import itertools
 import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import tensorflow as tf
-
-from monitrain import checkpoints, files
+from monitrain import checkpoints, records
 from monitrain.config import Config
 from monitrain.data import kept
 from monitrain.errors import CheckpointError
@@ -46,26 +44,23 @@ def follow(
         check: Raises if training can no longer be expected to go on.
     """
     directory, run = str(trainer.config.run_dir), Runtime()
-    data = kept(data) if isinstance(data, Iterator) else data
-    evaluated, metrics = None, {}
+    limit = max_batches or trainer.config.eval_max_batches
+    data, evaluated, metrics = _rereadable(data, limit), None, {}
     with contextlib.closing(run.resources):
         while True:
             ended = _ending(trainer.config)  # First, so that no checkpoint can come after it.
-            step = _newest(directory)
-            if step is not None and step != evaluated:
+            newest = _newest(directory)
+            if newest is not None and newest != evaluated:
+                step = newest[0]
                 try:
-                    metrics = trainer.evaluate(data, checkpoint=step, max_batches=max_batches)
+                    metrics = trainer.evaluate(data, checkpoint=step, max_batches=limit)
                 except CheckpointError:
-                    if _newest(directory) == step:
+                    if _newest(directory) == newest:
                         raise
                     continue  # It was rotated out meanwhile.
-                writer = open_writer(run, os.path.join(directory, "evaluator"))
-                mark_start(writer, step - 1)  # Drops the points that a rollback has undone.
-                scalars = {k: float(v) for k, v in metrics.items() if not getattr(v, "ndim", 0)}
-                write_scalars(writer, step, scalars)
-                writer.flush()
-                run.metrics.write(step, {f"eval/{k}": v for k, v in scalars.items()})
-                report(evaluated := step, metrics)
+                evaluated = newest
+                _record(run, os.path.join(directory, "evaluator"), step, metrics, data)
+                report(step, metrics)
             elif ended:
                 return Result(ended["step"], ended["stop_reason"], metrics, run.metrics.history)
             else:
@@ -73,16 +68,39 @@ def follow(
                 time.sleep(_LOOK_SECS)
 
 
-def _newest(directory: str) -> int | None:
-    saved = checkpoints.list_checkpoints(directory) if tf.io.gfile.isdir(directory) else []
-    return saved[-1].step if saved else None
+def _rereadable(data: Any, limit: int | None) -> Any:
+    if isinstance(data, Mapping) and any(isinstance(each, Iterator) for each in data.values()):
+        return {name: _rereadable(each, limit) for name, each in data.items()}
+    return kept(itertools.islice(data, limit)) if isinstance(data, Iterator) else data
+
+
+def _record(run: Runtime, directory: str, step: int, metrics: Mapping[str, Any], data: Any) -> None:
+    """Write to the history and to TensorBoard, where each of several sets is a run of its own."""
+    curves: dict[str, dict[str, float]] = {}
+    for name, value in metrics.items():
+        part, _, rest = name.partition("/")
+        is_of_set = rest and isinstance(data, Mapping) and part in data
+        if not getattr(value, "ndim", 0):
+            curves.setdefault(part if is_of_set else "", {})[rest if is_of_set else name] = value
+    for part, scalars in curves.items():
+        writer = open_writer(run, os.path.join(directory, part) if part else directory)
+        mark_start(writer, step - 1)  # Drops the points that a rollback has undone.
+        write_scalars(writer, step, scalars)
+        writer.flush()
+        run.metrics.write(step, {f"{part or 'eval'}/{k}": v for k, v in scalars.items()})
+
+
+def _newest(directory: str) -> tuple[int, str] | None:
+    """The latest checkpoint's step and identity, since a step may be saved again."""
+    saved = checkpoints.list_checkpoints(directory)
+    return (saved[-1].step, saved[-1].identity()) if saved else None
 
 
 def _ending(config: Config) -> dict[str, Any] | None:
     """The run's result, unless it is of a shorter job that is about to be carried on."""
-    if (content := files.read(os.path.join(str(config.run_dir), record.RESULT))) is None:
+    path = os.path.join(str(config.run_dir), record.RESULT)
+    if (result := records.require_own(path, "step", "stop_reason", "metrics")) is None:
         return None
-    result = json.loads(content)
     limit, trained = result["stop_reason"], record.read(config).get("config", {})
     longer = limit in ("last_step", "epochs") and (getattr(config, limit) or 0) > (
         trained.get(limit) or result["step"]

@@ -1,36 +1,52 @@
 """A plain session on saved weights, for evaluation, prediction and export."""
 
-import contextlib
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain import checkpoints
 from monitrain._tf.graph import editing
-from monitrain.compiler.runner import Runner
 from monitrain.config import Config
-from monitrain.data import GraphInput, open_source
-from monitrain.errors import UsageError
-from monitrain.graph import upstream
-from monitrain.hooks.evaluation import eval_feeds, required_inputs
+from monitrain.graph import VARIABLES, upstream, variable_ops, variable_parts
+from monitrain.graph.averages import averages_of, has_unused_averages
 from monitrain.measures import measures
 from monitrain.runtime.entry import HookEntry, is_known
-from monitrain.runtime.evaluator import Evaluator, Feeds, Pass, batches_of
+from monitrain.runtime.evaluation import (
+    Evaluator,
+    Noise,
+    Predictor,
+    Setup,
+    eval_feeds,
+    open_batches,
+)
+from monitrain.runtime.evaluation.snapshots import Snapshots
+from monitrain.trainer.export import export_model
 from monitrain.trainer.program import Program
 from monitrain.trainer.scaffolding import Scaffold
 
+logger = logging.getLogger("monitrain")
+
+_FIRST_PREDICTION_DRAW = -(1 << 48)  # Far from the draws of training and of evaluation.
+
 
 class Inference:
-    """Kept between calls, so that only the first pays for the session and the restore."""
+    """Kept between calls, so that only the first pays for the session and the restore.
+
+    `averages` is True for the weights' moving averages, False for the weights, and None for the
+    weights with a reminder if the graph has averages.
+
+    Attributes:
+        loaded: The identity of the checkpoint in the session, "initial", or None.
+    """
 
     def __init__(
         self, program: Program, hooks: Sequence[Any], config: Config, session_config: Any
     ) -> None:
-        self.program, self._config = program, config
+        self.program, self._config, self._session_config = program, config, session_config
         self._runtime = program.new_runtime(None)
         for hook in hooks:
             self._runtime.add_hook(hook)
@@ -40,131 +56,113 @@ class Inference:
                 loader.begin(self._runtime)
             self._scaffold = Scaffold(program, config).finalize()
         self.session = v1.Session(graph=program.graph, config=session_config)
-        self.runner = Runner(self.session)
-        self._passes: dict[Any, Any] = {}
-        self._loaded: Any = None
+        self.loaded: str | None = None
         self.closed = False
+        self._evaluators: dict[bool | None, Evaluator] = {}
+        self._predictors: dict[bool | None, Predictor] = {}
 
     def close(self) -> None:
         self.closed = True
-        self.runner.close()
+        self._evaluators.clear()
+        self._predictors.clear()
         self.session.close()
 
     def initialise(self) -> None:
         """Take the weights that a new run would start with."""
-        if self._loaded is None:
+        if self.loaded is None:
             self.session.run(self._scaffold.init_op, self._scaffold.init_feed_dict)
             self._scaffold.init_fn(self.session)
-            self._set_up()
-            self._loaded = "initial"
+            self._set_up_unsaved_state()
+            self.loaded = "initial"
 
-    def load(self, directory: str, which: str | int, *, hook_state: bool) -> None:
-        wanted = checkpoints.find_checkpoint(directory, which)
-        identity = (wanted.prefix, tf.io.gfile.stat(wanted.prefix + ".index").mtime_nsec)
-        if self._loaded == identity:
-            return
-        found = self._restore(directory, which)
-        if self._loaded is None:
-            self._set_up()
+    def load(self, checkpoint: checkpoints.Checkpoint, identity: str, *, hook_state: bool) -> None:
+        """Restore the weights and, with `hook_state`, the hooks that feed an evaluation."""
+        is_first, self.loaded = self.loaded is None, None
+        self._restore(checkpoint)
+        if is_first:
+            self._set_up_unsaved_state()
             if self._loaders:  # Whatever else they set, the checkpoint's values stand.
-                self._restore(directory, found.step)
-        self._loaded = identity
-        self._runtime.state.set_step(found.step)
-        feeders = [
-            k for k, hook in self._runtime.hooks.items() if getattr(hook, "eval_feeds", None)
-        ]
-        if feeders and hook_state:  # What they feed may depend on it.
-            self._runtime.restored = found.state().get("hooks", {})
+                self._restore(checkpoint)
+        runtime = self._runtime
+        runtime.state.set_step(checkpoint.step)
+        feeders = [key for key, hook in runtime.hooks.items() if getattr(hook, "eval_feeds", None)]
+        if feeders and hook_state:
+            runtime.restored = checkpoint.state().get("hooks", {})
             for key in feeders:
-                self._runtime.restore_hook(key)
+                runtime.restore_hook(key)
+        self.loaded = identity
 
-    def _restore(self, directory: str, which: str | int) -> checkpoints.Checkpoint:
+    def evaluate(self, data: Any, limit: int | None, averages: bool | None) -> dict[str, Any]:
+        if averages not in self._evaluators:
+            metrics = measures(self.program.model.loss, self.program.model.metrics)
+            self._evaluators[averages] = Evaluator(metrics, self._setup("evaluation", averages))
+            self._remind_of_averages(metrics, averages)
+        evaluator = self._evaluators[averages]
+        return self._run(evaluator, evaluator.evaluate, data, limit)
+
+    def predict(
+        self, data: Any, limit: int | None, averages: bool | None, noise: Noise
+    ) -> dict[str, np.ndarray]:
+        program = self.program
+        if averages not in self._predictors:
+            self._predictors[averages] = Predictor(
+                program.model.outputs,
+                self._setup("prediction", averages),
+                lambda number: program.draw(_FIRST_PREDICTION_DRAW - number),
+            )
+            self._remind_of_averages(dict(program.model.outputs), averages)
+        predictor = self._predictors[averages]
+        return self._run(predictor, functools.partial(predictor.predict, noise=noise), data, limit)
+
+    def export(self, path: Any, averages: bool | None) -> str:
+        program, session = self.program, self.session
+        feeds = {k: v for k, v in eval_feeds(self._runtime, 0).items() if k is not program.key}
+        self._remind_of_averages(dict(program.model.outputs), averages)
+        shadows = averages_of(program.graph) if averages else {}
+        with editing(program.graph):
+            weights, averaged = Snapshots(shadows), Snapshots(shadows.values())
+        with weights.restoring(session):
+            weights.put(session, averaged.take(session))
+            return export_model(program.model, session, path, feeds)
+
+    def variables(self) -> dict[str, np.ndarray]:
+        saved = self.program.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
+        variables = [variable_parts(variable)[0] for variable in saved]
+        values = self.session.run(variables)
+        return {v.op.name: np.array(value) for v, value in zip(variables, values, strict=True)}
+
+    def _run(self, job: Evaluator | Predictor, run: Any, data: Any, limit: int | None) -> Any:
+        with open_batches(data, job.fetches, job.setup, limit, self._session_config) as batches:
+            graph_input = job.runner(batches).input
+            graph_input.require_an_end(limit)
+            try:
+                return run(self.session, batches)
+            finally:
+                if graph_input.uses_queues:  # They are closed now, and cannot be opened again.
+                    self.close()
+
+    def _setup(self, role: str, averages: bool | None) -> Setup:
+        graph, size = self.program.graph, self._config.batch_size
+        return Setup(
+            self._runtime, graph, f"{role} data", f"the {role}", size, averages=bool(averages)
+        )
+
+    def _remind_of_averages(self, fetches: Any, averages: bool | None) -> None:
+        if averages is None and has_unused_averages(self.program.checker.flatten(fetches)):
+            logger.warning(
+                "This uses the weights, and not the moving averages that the graph keeps of them. "
+                "Choose with averages=True or False (--averages or --noaverages)."
+            )
+
+    def _restore(self, checkpoint: checkpoints.Checkpoint) -> None:
         with editing(self.program.graph):
-            return checkpoints.load(self.session, directory, which, self._scaffold.saver)
+            checkpoints.load(self.session, checkpoint.prefix, "latest", self._scaffold.saver)
 
-    def _set_up(self) -> None:
+    def _set_up_unsaved_state(self) -> None:
         self.session.run(self._scaffold.local_init_op)
         self._runtime.session = self.session
         for loader in self._loaders:
             loader.call("after_create_session", self.session, v1.train.Coordinator())
-
-    def feeds(self, batch: int = 0) -> Feeds:
-        return eval_feeds(self._runtime, batch)
-
-    def evaluate(self, data: Any, limit: int | None) -> dict[str, Any]:
-        model = self.program.model
-        metrics = measures(model.loss, model.metrics)
-        with self._reading(Evaluator, metrics, data, limit, "evaluation") as (evaluator, batches):
-            return evaluator.evaluate(self.session, self.runner, batches, self.feeds)
-
-    def predict(self, data: Any, limit: int | None) -> dict[str, np.ndarray]:
-        outputs = self.program.model.outputs
-        if not outputs:
-            raise UsageError(
-                'There is nothing to predict. Give the Model outputs={"name": tensor}.'
-            )
-        fetches = list(outputs.values())
-        with (
-            self._reading(Pass, fetches, data, limit, "prediction") as (predictor, batches),
-            predictor.harmless(self.session),
-        ):
-            rows = [results for _, results in predictor.results(self.runner, batches, self.feeds)]
-        columns = zip(*rows, strict=True)
-        return {name: _joined(name, parts) for name, parts in zip(outputs, columns, strict=True)}
-
-    def variables(self) -> dict[str, np.ndarray]:
-        variables = self.program.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
-        values = self.session.run(variables)
-        return {v.op.name: np.array(value) for v, value in zip(variables, values, strict=True)}
-
-    @contextlib.contextmanager
-    def _reading(
-        self, kind: type[Pass], fetches: Any, data: Any, limit: int | None, role: str
-    ) -> Iterator[tuple[Any, Iterable[Feeds]]]:
-        program, inputs = self.program, self.program.model.inputs
-        flat = program.checker.flatten(fetches)
-        with contextlib.ExitStack() as stack:
-            if data is None:
-                first: Feeds = {}
-                batches: Iterable[Feeds] = itertools.islice(itertools.repeat(first), limit)
-            else:
-                source = open_source(data, batch_size=self._config.batch_size, role=f"{role} data")
-                stack.callback(source.close)
-                required = required_inputs(inputs, flat, self.feeds(), program.checker)
-                source.bind(list(inputs), required=required)
-                if not (peeked := source.peek(1)):
-                    raise UsageError(f"The {role} data is empty.")
-                first = {inputs[name]: value for name, value in peeked[0].items()}
-                batches = batches_of(source, inputs, limit)
-            key = (role, frozenset(map(id, first)))
-            if key not in self._passes:
-                self._passes[key] = self._make_pass(kind, fetches, [*first, *self.feeds()], role)
-            made, graph_input = self._passes[key]
-            if data is None and not made.readers:
-                raise made.problems(first, self.feeds()) or UsageError(
-                    f"The {role} needs data: the graph reads no input of its own."
-                )
-            if made.readers:
-                graph_input.start(self.session, None, epochs=1)
-                stack.callback(graph_input.next_epoch, self.session)
-                self._start_queues(stack)
-            yield made, batches
-
-    def _make_pass(self, kind: type[Pass], fetches: Any, fed: list[Any], role: str) -> Any:
-        checker = self.program.checker
-        with editing(self.program.graph):
-            tensors = [tensor for key in fed for tensor in checker.resolve(key)]
-            graph_input = GraphInput(checker.flatten(fetches), tensors)
-            return kind(fetches, fed, checker, f"the {role}"), graph_input
-
-    def _start_queues(self, stack: contextlib.ExitStack) -> None:
-        if self.program.graph.get_collection(v1.GraphKeys.QUEUE_RUNNERS):
-            coord = v1.train.Coordinator()
-            with self.program.graph.as_default():
-                v1.train.start_queue_runners(self.session, coord)
-            stack.callback(self.close)  # A closed queue cannot be opened again.
-            stack.callback(coord.join)
-            stack.callback(coord.request_stop)
 
 
 def _loaders(program: Program, hooks: Sequence[Any]) -> list[HookEntry]:
@@ -172,22 +170,8 @@ def _loaders(program: Program, hooks: Sequence[Any]) -> list[HookEntry]:
     model, graph = program.model, program.graph
     wanted = program.checker.flatten([measures(model.loss, model.metrics), dict(model.outputs)])
     kinds = (v1.GraphKeys.GLOBAL_VARIABLES, v1.GraphKeys.METRIC_VARIABLES)
-    known = {variable.op for kind in kinds for variable in graph.get_collection(kind)}
-    read = (op for op in upstream(wanted) if op.type in ("VarHandleOp", "VariableV2"))
-    members = [HookEntry(hook, "") for hook in hooks] if set(read) - known else []
-    return [
-        member
-        for member in members
-        if member.overrides("after_create_session") and not is_known(member.hook)
-    ]
-
-
-def _joined(name: str, parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Batches one after another; a scalar output gives one value for each batch."""
-    shapes = {np.shape(part)[1:] for part in parts}
-    if len(shapes) > 1:
-        raise UsageError(
-            f"The output {name!r} has rows of different shapes, {sorted(shapes)[:2]}, so they make "
-            "no single array. Call predict on each batch."
-        )
-    return np.concatenate([np.atleast_1d(part) for part in parts])
+    known = {op for kind in kinds for v in graph.get_collection(kind) for op in variable_ops(v)}
+    if all(op in known for op in upstream(wanted) if op.type in VARIABLES):
+        return []
+    entries = (HookEntry(hook, "") for hook in hooks if not is_known(hook))
+    return [entry for entry in entries if entry.overrides("after_create_session")]

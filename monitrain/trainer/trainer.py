@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 import secrets
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,22 +20,25 @@ from monitrain.cluster import read_layout
 from monitrain.cluster.roles import Role
 from monitrain.config import Config
 from monitrain.data import Source, kept, open_source
+from monitrain.data.eval_sets import named_sets
 from monitrain.errors import UsageError
 from monitrain.hooks import EvalHook
+from monitrain.hooks.evaluation import EvalSetHook
 from monitrain.hooks.validator import rules_of
 from monitrain.model import Model
 from monitrain.result import Result
 from monitrain.runtime.entry import is_known
+from monitrain.runtime.metrics import MetricLog
 from monitrain.session.upgrade import upgraded
 from monitrain.trainer import preflight, record
-from monitrain.trainer.assembly import step_hooks, writing_hooks
-from monitrain.trainer.building import Builder, Facts
+from monitrain.trainer.assembly import evaluation_hooks, step_hooks, writing_hooks
+from monitrain.trainer.building import Facts
 from monitrain.trainer.checking import Report, foresee_plan
 from monitrain.trainer.inference import Inference
 from monitrain.trainer.input import TrainingInput
 from monitrain.trainer.program import Program
+from monitrain.trainer.saved_weights import SavedWeights
 from monitrain.trainer.scaffolding import Scaffold
-from monitrain.trainer.trained import Trained
 from monitrain.trainer.training import Training
 
 logger = logging.getLogger("monitrain")
@@ -47,7 +51,8 @@ class Trainer:
 
     Data is a mapping of arrays, an iterable of batches, a function that returns one, a
     `tf.data.Dataset`, or None where the graph reads its own input. `checkpoint` is "latest",
-    "best" or a step.
+    "best" or a step. `averages` uses the weights' moving averages, and defaults to the config's
+    `eval_averages`. Evaluation takes several sets as `{"val": data, "test": data}`.
 
     Args:
         build: A function that builds a `Model` in the default graph, or a `Model` already built.
@@ -81,10 +86,10 @@ class Trainer:
         if self.config.devices > 1:
             self.session_config.device_count["CPU"] = self.config.devices
         self.session_config.MergeFrom(session_config or v1.ConfigProto())
-        self._kept: tuple[list[Any], Trained] | None = None
+        self._saved: tuple[list[Any], SavedWeights] | None = None
         self._drawn_seed = secrets.randbits(31)
         self._peeked: tuple[Any, Source] | None = None
-        self._listed: tuple[Any, list[Any]] = (None, [])
+        self._kept_batches: dict[int, tuple[Any, list[Any]]] = {}
         self._memory = f"ram://monitrain-{secrets.token_hex(8)}"
         weakref.finalize(self, _forget, self._memory).atexit = False
 
@@ -103,11 +108,15 @@ class Trainer:
             program = training.program
             driver, planner = training.begin(program.new_runtime(None), plain_hooks=False)
             doubts = preflight.inspect(planner, batch_size, peek=True)
-            with contextlib.closing(self._new_trained(program)) as trial:
-                session = trial.weights("latest", or_initial=True).session
-                for evaluation in driver.runtime.find(EvalHook):
+            evaluations = driver.runtime.find(EvalHook)
+            with contextlib.closing(self._new_weights()) as trial:
+                trial.use(program)
+                trial.in_training = True
+                session = trial.open("latest", or_initial=True).session
+                for evaluation in evaluations:
                     evaluation.rehearse(session)
                 plan = foresee_plan(planner, session, self._directory, batch_size)
+            doubts += dict.fromkeys(note for hook in evaluations for note in hook.notes)
             inexact = [f"A resume will not be exact: {text}" for text in training.input.inexact()]
             return Report(plan, [*program.notes, *doubts, *inexact])
 
@@ -124,74 +133,97 @@ class Trainer:
         try:
             return run_task(layout, self, train, eval_data)
         finally:
-            self._trained.program = None  # Its steps need the cluster.
+            self._weights.use(None)  # Its steps need the cluster.
 
     def evaluate(
-        self, data: Any = None, *, checkpoint: str | int = "latest", max_batches: int | None = None
+        self,
+        data: Any = None,
+        *,
+        checkpoint: str | int = "latest",
+        max_batches: int | None = None,
+        averages: bool | None = None,
     ) -> dict[str, Any]:
-        """The loss and metrics over all of `data`."""
+        """The loss and metrics over all of `data`; for several sets, as "val/loss" and so on."""
+        averages = self._averages(averages)
         with deterministic_ops(self.config.deterministic):
-            return self._weights(checkpoint, data).evaluate(data, max_batches)
+            inference = self._open_checkpoint(checkpoint, data)
+            if not (sets := named_sets(data, inference.program.model.inputs)):
+                return inference.evaluate(data, max_batches, averages)
+            return {
+                f"{name}/{metric}": value
+                for name, each in sets.items()
+                for metric, value in inference.evaluate(each, max_batches, averages).items()
+            }
 
     def predict(
-        self, data: Any = None, *, checkpoint: str | int = "latest", max_batches: int | None = None
+        self,
+        data: Any = None,
+        *,
+        checkpoint: str | int = "latest",
+        max_batches: int | None = None,
+        averages: bool | None = None,
     ) -> dict[str, np.ndarray]:
         """The model's outputs for `data`, which needs only the inputs that they use."""
         with deterministic_ops(self.config.deterministic):
-            return self._weights(checkpoint, data).predict(data, max_batches)
+            inference, noise = self._open_checkpoint(checkpoint, data), self._weights.noise
+            return inference.predict(data, max_batches, self._averages(averages), noise)
 
     def variables(self, *, checkpoint: str | int = "latest") -> dict[str, np.ndarray]:
         """Every saved variable's value, by name."""
-        return self._weights(checkpoint).variables()
+        return self._open_checkpoint(checkpoint).variables()
 
-    def export(self, path: str | os.PathLike[str], *, checkpoint: str | int = "latest") -> str:
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        checkpoint: str | int = "latest",
+        averages: bool | None = None,
+    ) -> str:
         """Write a SavedModel that computes the outputs in inference mode, and return its path."""
-        from monitrain.trainer.export import export_model
-
         if not self.is_chief:
             return os.fspath(path)
-        inference = self._trained.weights(checkpoint)
-        program = inference.program
-        feeds = {key: value for key, value in inference.feeds().items() if key is not program.key}
-        return export_model(program.model, inference.session, path, feeds)
+        return self._weights.open(checkpoint).export(path, self._averages(averages))
 
     def keras_model(self, *, checkpoint: str | int = "latest") -> Any:
         """An ordinary Keras model with the trained weights, for a model from `from_keras`."""
         from monitrain.model.keras import to_keras
 
-        inference = self._weights(checkpoint)
+        inference = self._open_checkpoint(checkpoint)
         return to_keras(inference.program.model, inference.variables())
 
     def close(self) -> None:
         """Free the session that evaluation keeps open. The Trainer can still be used."""
-        if self._kept:
-            self._kept[1].close()
+        if self._saved:
+            self._saved[1].close()
 
     @property
-    def _trained(self) -> Trained:
+    def _weights(self) -> SavedWeights:
         settings = [self.build, self.config, *self.params.values(), *self.hooks]
-        if self._kept is None or list(map(id, self._kept[0])) != list(map(id, settings)):
+        if self._saved is None or list(map(id, self._saved[0])) != list(map(id, settings)):
             self.close()
-            self._kept = settings, self._new_trained(None)
-        return self._kept[1]
+            self._saved = settings, self._new_weights()
+        return self._saved[1]
 
-    def _new_trained(self, program: Program | None) -> Trained:
-        make = Builder(self.build, self.params, self.config)
-        seed = functools.partial(_seed, self.config, self._drawn_seed)
-        hooks, session_config = list(self.hooks), self.session_config
-        return Trained(self.config, self._directory, hooks, session_config, make, seed, program)
+    def _new_weights(self) -> SavedWeights:
+        return SavedWeights(
+            *(self.build, dict(self.params), self.config, self._directory),
+            *(list(self.hooks), self.session_config, self._drawn_seed),
+        )
 
-    def _weights(self, which: str | int, data: Any = None) -> Inference:
+    def _open_checkpoint(self, which: str | int, data: Any = None) -> Inference:
         """Without a `run_dir`, evaluating untrained weights cannot be a typo in a path."""
         or_initial = which == "latest" and not self.config.run_dir
-        return self._trained.weights(which, data, or_initial=or_initial)
+        return self._weights.open(which, data, or_initial=or_initial)
+
+    def _averages(self, asked: bool | None) -> bool | None:
+        return self.config.eval_averages if asked is None else asked
 
     @property
     def _directory(self) -> str:
         return os.fspath(self.config.run_dir or self._memory)
 
     def _train(self, data: Any, eval_data: Any, role: Role) -> Result:
-        config, directory, trained = self.config, self._directory, self._trained
+        config, directory, weights = self.config, self._directory, self._weights
         with self._setting_up(data, eval_data, role) as training:
             program, scaffold = training.program, Scaffold(training.program, config)
             for note in program.notes:
@@ -207,21 +239,24 @@ class Trainer:
                     training.hooks,
                 )
             runtime = program.new_runtime(directory if config.run_dir and role.is_chief else None)
-            state, trained.program, trained.in_training = runtime.state, program, True
+            state = runtime.state
+            weights.use(program)
+            weights.in_training = True
             try:
                 path = training.run(runtime, scaffold, directory)
             finally:
-                trained.close()
-                trained.in_training = False
+                weights.close()
+                weights.in_training = False
+                weights.has_trained |= state.has_stepped
                 if config.run_dir and runtime.resumed and not state.has_stepped:
-                    trained.program = None  # No step ran, so the weights are an earlier process's.
+                    weights.use(None)  # No step ran, so the weights came from an earlier process.
         if runtime.resumed and state.step and not state.has_stepped:
             logger.warning(
                 "Training took no step, as the run had ended at step %d (%s). To go on, raise "
                 "last_step or epochs.",
                 *(state.step, state.stop_reason),
             )
-        metrics = runtime.metrics.latest("eval/" if eval_data is not None else "train/")
+        metrics = _final_metrics(runtime.metrics, self._evaluations)
         result = Result(state.step, str(state.stop_reason), metrics, runtime.metrics.history, path)
         if config.run_dir and role.is_chief:
             record.write_result(config.run_dir, result)
@@ -232,11 +267,9 @@ class Trainer:
         self, data: Any, eval_data: Any, role: Role, *, keep_source: bool = False
     ) -> Iterator[Training]:
         """Open the data and build the model afresh, with the hooks that write nothing."""
-        config, trained = self.config, self._trained
-        trained.close()
-        seed = role.agree_on_seed(trained.seed())
-        if config.eval_every_steps and eval_data is None and role.is_chief:
-            logger.warning("eval_every_steps has no effect, as there is no eval_data.")
+        config, weights = self.config, self._weights
+        weights.close()
+        seed = role.agree_on_seed(weights.seed())
         with contextlib.ExitStack() as stack:
             stack.enter_context(deterministic_ops(config.deterministic))
             source = self._open(data, seed, role)
@@ -245,7 +278,7 @@ class Trainer:
             else:
                 stack.callback(source.close)
             facts = Facts(source)
-            built = role.build(functools.partial(trained.make, facts, seed), source.fed)
+            built = role.build(functools.partial(weights.builder, facts, seed), source.fed)
             self._specs = facts.known("specs") or {}
             listed = [*built.model.hooks, *self.hooks]
             given = list(upgraded(listed))
@@ -257,8 +290,19 @@ class Trainer:
             )
             role.extend(program)
             stack.enter_context(editing(program.graph))
-            inputs, held_out = TrainingInput(program, source, config), self._rereadable(eval_data)
-            hooks = step_hooks(program, inputs, config, given, held_out, stack)
+            inputs, eval_data = (
+                TrainingInput(program, source, config),
+                self._keep(eval_data, program),
+            )
+            self._evaluations = evaluation_hooks(program, config, eval_data)
+            for hook in self._evaluations:
+                stack.callback(hook.release_data)
+            if config.eval_every_steps and not self._evaluations and role.is_chief:
+                logger.warning("eval_every_steps has no effect, as there is no eval_data.")
+            hooks = step_hooks(program, inputs, config, given, self._evaluations)
+            for hook in hooks:
+                if isinstance(hook, EvalHook):
+                    hook.session_config = self.session_config
             rules = [*self.feed_rules, *rules_of(listed)]
             yield Training(program, inputs, hooks, role, config, self.session_config, rules)
 
@@ -277,17 +321,23 @@ class Trainer:
             session_config=self.session_config,
         )
 
-    def _rereadable(self, data: Any) -> Any:
-        """An iterator's batches, kept so that `check` and then `train` can both have them."""
+    def _keep(self, data: Any, program: Program) -> Any:
+        """Evaluation data with its iterators' batches kept, for both `check` and `train`."""
+        if sets := named_sets(data, program.model.inputs):
+            return {name: self._keep(each, program) for name, each in sets.items()}
         if not isinstance(data, Iterator):
             return data
-        if self._listed[0] is not data:
-            self._listed = (data, kept(data))
-        return self._listed[1]
+        if id(data) not in self._kept_batches:
+            batches = kept(itertools.islice(data, self.config.eval_max_batches))
+            self._kept_batches[id(data)] = data, batches
+        return self._kept_batches[id(data)][1]
 
 
-def _seed(config: Config, drawn: int) -> int:
-    return int(record.read(config).get("seed", drawn)) if config.seed is None else config.seed
+def _final_metrics(log: MetricLog, evaluations: Sequence[EvalHook]) -> dict[str, float]:
+    if not any(isinstance(hook, EvalSetHook) for hook in evaluations):
+        return log.latest("eval/" if evaluations else "train/")
+    latest = log.latest()
+    return {k: latest[k] for hook in evaluations for k in latest if k.startswith(f"{hook.name}/")}
 
 
 def _forget(directory: str) -> None:

@@ -1,6 +1,7 @@
 """Evaluation and prediction use the model as it was trained, or say why they cannot."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -167,3 +168,34 @@ def test_a_variable_that_starts_from_a_placeholder_is_named():
 
     with pytest.raises(mt.MissingFeedError, match=r"(?s)start:0.*initialis"):
         mt.Trainer(build, config()).train(ONES)
+
+
+def test_each_checkpoint_is_used_with_the_parameters_that_made_it(tmp_path):
+    for step, scale in ((1, 2.0), (2, 3.0)):
+        trainer = mt.Trainer(shaped, config(tmp_path, last_step=step), params={"scale": scale})
+        trainer.train(ONES)
+    repeated = mt.Trainer(shaped, config(tmp_path), params={"scale": 3.0})
+    for each in (trainer, repeated, mt.Trainer(shaped, config(tmp_path))):
+        assert [each.evaluate(ONES, checkpoint=step)["loss"] for step in (1, 2, 1)] == [2, 3, 2]
+    overruled = mt.Trainer(shaped, config(tmp_path), params={"scale": 7.0})
+    assert overruled.evaluate(ONES, checkpoint=1) == {"loss": 7}
+
+
+def test_a_reader_sees_the_run_that_is_there_now(tmp_path):
+    def build(**options):
+        return scaled(options["scale"] * v1.get_variable("w", initializer=options["start"]))
+
+    def train(name, **params):
+        trainer = mt.Trainer(build, config(tmp_path / name), params=params)
+        trainer.train(ONES)
+        return trainer
+
+    readers = [train("run", scale=1.0, start=1.0), mt.Trainer(build, config(tmp_path / "run"))]
+    assert [reader.evaluate(ONES)["loss"] for reader in readers] == [1, 1]
+    train("other", scale=2.0, start=3.0)
+    for path in (tmp_path / "other").glob("*.*"):
+        old = tmp_path / "run" / path.name
+        times = old.stat()
+        path.replace(old)
+        os.utime(old, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert [reader.evaluate(ONES)["loss"] for reader in readers] == [6, 6]
