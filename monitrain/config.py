@@ -99,6 +99,7 @@ class Config(_Options):
     fast: bool = _option(True, bool, "Run many steps in one call, compiled where that is faster.")
     devices: int = _option(1, int, "Split each batch over this many GPUs, or else CPUs.", least=1)
     deterministic: bool = _option(False, bool, "Use only TensorFlow's deterministic kernels.")
+    mixed_precision: bool = _option(False, bool, "Multiply in bfloat16 if the processor can.")
     debug_numerics: bool = _option(False, bool, "Find the op that makes a NaN or Inf (slow).")
     warm_start: WarmStart | str | os.PathLike[str] | None = _option(
         None, WarmStart, "Take the first weights from this run directory, SavedModel or checkpoint."

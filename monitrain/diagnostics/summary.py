@@ -8,19 +8,24 @@ from rich.table import Table
 from rich.text import Text
 
 from monitrain._tf.model import made_by_optimizer
-from monitrain.graph import describe
+from monitrain.graph import describe, variable_ops
+from monitrain.graph.averages import shadows
 
 _ROWS = 30
 _KEYS = tf.compat.v1.GraphKeys
 
 
 def model_summary(graph: tf.Graph) -> Table:
-    """List the model's variables with their totals. Optimiser state takes one line."""
+    """List the model's variables with their totals, which leave out the last two lines."""
     step = {variable.name for variable in graph.get_collection(_KEYS.GLOBAL_STEP)}
     weights: list[tf.Variable] = []
     state: list[tf.Variable] = []
+    averages: list[tf.Variable] = []
+    shadow_ops = shadows(graph)
     for variable in graph.get_collection(_KEYS.GLOBAL_VARIABLES):
-        if variable.name not in step and "seed_generator_state" not in variable.name:
+        if variable_ops(variable)[0] in shadow_ops:
+            averages.append(variable)
+        elif variable.name not in step and "seed_generator_state" not in variable.name:
             (state if _is_optimizer_state(variable) else weights).append(variable)
     table = Table("Variable", "Shape", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Values", justify="right", no_wrap=True)
@@ -43,8 +48,9 @@ def model_summary(graph: tf.Graph) -> Table:
     add_row("Trainable", "", _count(trainable), "")
     if len(trainable) < len(weights):
         add_row("Not trainable", "", _count([v for v in weights if not v.trainable]), "")
-    if state:
-        add_row(f"Optimiser state ({len(state):,} variables)", "", _count(state), "", style="dim")
+    for title, others in (("Moving averages", averages), ("Optimiser state", state)):
+        if others:
+            add_row(f"{title} ({len(others):,} variables)", "", _count(others), "", style="dim")
     return table
 
 

@@ -46,7 +46,9 @@ def step_hooks(
     hooks += evaluations
     hooks += [hook for hook in given if not isinstance(hook, StopAtStepHook)]
     if program.counter.increment is not None and not all(map(is_known, given)):
-        hooks.append(HookCountsHook(program.counter.increment))
+        counts = HookCountsHook(program.counter.increment)
+        hooks.insert(hooks.index(data) + 1, counts)
+        hooks.append(counts)
     return hooks
 
 

@@ -18,6 +18,7 @@ from monitrain._tf.determinism import deterministic_ops
 from monitrain._tf.graph import editing
 from monitrain.cluster import read_layout
 from monitrain.cluster.roles import Role
+from monitrain.compiler.precision import with_mixed_precision
 from monitrain.config import Config
 from monitrain.data import Source, kept, open_source
 from monitrain.data.eval_sets import named_sets
@@ -60,7 +61,7 @@ class Trainer:
         params: Arguments for `build`.
         hooks: Run beside the model's own.
         feed_rules: Functions from a step's feeds to a complaint or None.
-        session_config: For every session made.
+        session_config: For every session made. Soft placement is always on.
     """
 
     def __init__(
@@ -86,6 +87,8 @@ class Trainer:
         if self.config.devices > 1:
             self.session_config.device_count["CPU"] = self.config.devices
         self.session_config.MergeFrom(session_config or v1.ConfigProto())
+        if self.config.mixed_precision:
+            self.session_config = with_mixed_precision(self.session_config)
         self._saved: tuple[list[Any], SavedWeights] | None = None
         self._drawn_seed = secrets.randbits(31)
         self._peeked: tuple[Any, Source] | None = None
