@@ -16,7 +16,7 @@ class Hook(DeclaringHook):
     """A `SessionRunHook` with a schedule, declared needs, saved state and a view of the run.
 
     Override the usual methods. Everything here is optional, and may also be set as a class
-    attribute, as a dataclass field or (but for `eval_feeds`) in `begin`.
+    attribute, as a dataclass field or (but for the last two) in `begin`.
 
     Args:
         every_steps: Call `before_run` and `after_run` only for steps that are multiples of this.
@@ -25,6 +25,8 @@ class Hook(DeclaringHook):
         fetches: What the default `before_run` fetches. The Trainer checks it before step 0.
         feeds: What the default `before_run` feeds: values, or functions of the steps completed.
         eval_feeds: What to feed during evaluation and prediction, in the same form.
+        eval_carry: `{initial_state: final_state}`: feed each evaluation batch the state that the
+            one before ended in.
 
     Attributes:
         run: The `RunView`, from `begin` on.
@@ -46,6 +48,7 @@ class Hook(DeclaringHook):
         fetches: Any = None,
         feeds: Mapping[Any, Any] | None = None,
         eval_feeds: Mapping[Any, Any] | None = None,
+        eval_carry: Mapping[Any, Any] | None = None,
     ) -> None:
         Schedule(every_steps, every_secs)  # Refuses a bad interval at the line that gave it.
         given = {
@@ -54,6 +57,7 @@ class Hook(DeclaringHook):
             "fetches": fetches,
             "feeds": feeds,
             "eval_feeds": eval_feeds,
+            "eval_carry": eval_carry,
         }
         self.__dict__.update({name: value for name, value in given.items() if value is not None})
 

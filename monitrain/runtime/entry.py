@@ -28,6 +28,7 @@ class DeclaringHook(v1.train.SessionRunHook):
     fetches: Any = None
     feeds: Mapping[Any, Any] | None = None
     eval_feeds: Mapping[Any, Any] | None = None
+    eval_carry: Mapping[Any, Any] | None = None
     run: RunView
 
     def before_run(self, run_context: Any) -> Any:

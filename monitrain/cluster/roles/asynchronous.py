@@ -13,14 +13,12 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 from tensorflow.compat import v1
 
-from monitrain.cluster.notes import pack, unpack
 from monitrain.cluster.peers import Peers
 from monitrain.cluster.placement import placed
 from monitrain.cluster.roles.ledger import Ledger
 from monitrain.cluster.roles.role import Action
 from monitrain.cluster.roles.worker import Worker
-from monitrain.hooks import CheckpointSaverHook, EvalHook, StopAtStepHook
-from monitrain.hooks.base import BuiltinHook
+from monitrain.hooks import CheckpointSaverHook, EvalHook, FeedHook, StopAtStepHook
 from monitrain.hooks.watcher import MetricWatcher
 from monitrain.runtime.entry import feeds_at
 from monitrain.session.connector import Connector
@@ -87,7 +85,7 @@ class AsyncFollower(AsyncWorker):
     ) -> list[Any]:
         watchers = [hook for hook in hooks if isinstance(hook, MetricWatcher)]
         own = [h for h in hooks if not isinstance(h, EvalHook | StopAtStepHook | MetricWatcher)]
-        own += [_ChiefsFeeds(each, self.peers, i) for i, each in enumerate(watchers) if each.feeds]
+        own += [_chiefs_feeds(each, i, self.peers) for i, each in enumerate(watchers) if each.feeds]
         return super().select_hooks(own, program, data)
 
     def connection(self, connector: Connector, directory: str) -> Callable[[], v1.Session]:
@@ -137,8 +135,8 @@ class AsyncChief(AsyncWorker):
         runtime, self._others_rest = self.connector.runtime, False
         last_steps = (hook.last_step for hook in runtime.find(StopAtStepHook))
         self._last = min(last_steps, default=math.inf)
-        runtime.metrics.subscribe(self._share_watchers)
-        self._share_watchers()
+        runtime.metrics.subscribe(self._share_feeds)
+        self._share_feeds()
         self.peers.say(generation=self.ledger.generation, last_step=self._last)
 
     def next_action(self, session: DrivenSession) -> Action:
@@ -176,25 +174,17 @@ class AsyncChief(AsyncWorker):
                 schedule.restart(session.step)
         session.hooks.run_deferred()
 
-    def _share_watchers(self, *_: Any) -> None:
-        watchers = self.connector.runtime.find(MetricWatcher)
-        self.peers.say(watchers=[pack(watcher.state_dict()) for watcher in watchers])
+    def _share_feeds(self, *_: Any) -> None:
+        runtime = self.connector.runtime
+        feeds = (feeds_at(hook.feeds, runtime.state.step) for hook in runtime.find(MetricWatcher))
+        self.peers.say(feeds=[[float(value) for value in each.values()] for each in feeds])
 
 
-class _ChiefsFeeds(BuiltinHook):
-    """Feeds what one of the chief's metric watchers feeds, such as a learning rate."""
+def _chiefs_feeds(watcher: MetricWatcher, number: int, peers: Peers) -> FeedHook:
+    """Feeds what the chief's copy of a metric watcher feeds, such as a learning rate."""
 
-    state_key = "_ChiefsFeeds"
+    def value(place: int, step: int) -> float:
+        return peers.status(peers.layout.chief)["feeds"][number][place]
 
-    def __init__(self, watcher: MetricWatcher, peers: Peers, number: int) -> None:
-        keys = watcher.feeds or ()
-        super().__init__(feeds={key: functools.partial(self._value, key) for key in keys})
-        self._watcher, self._peers, self._number = watcher, peers, number
-        self._known = None
-
-    def _value(self, key: Any, step: int) -> Any:
-        states = self._peers.status(self._peers.layout.chief).get("watchers")
-        if states and states is not self._known:
-            self._known = states
-            self._watcher.load_state_dict(unpack(states[self._number]))
-        return feeds_at(self._watcher.feeds, step)[key]
+    keys = watcher.feeds or ()
+    return FeedHook({key: functools.partial(value, place) for place, key in enumerate(keys)})
