@@ -71,8 +71,9 @@ def _check(program: Program) -> Report:
     for source, its_uses in uses.items():
         file = os.path.relpath(source.path)
         if error := source.error:
-            advice = f". {python2.ADVICE}" if python2.is_cause_of(error) else ""
-            found[False].add(Problem(file, error.lineno or 1, f"{error.msg}{advice}"))
+            advice = f" {python2.ADVICE}" if python2.is_cause_of(error) else ""
+            sentence = error.msg if error.msg.endswith((".", "?")) else f"{error.msg}."
+            found[False].add(Problem(file, error.lineno or 1, sentence + advice))
         for use in its_uses:  # Imports first: `import a.b` is what gives `a` its `b`.
             if use.is_import:
                 _failure(use.names[0], True)
@@ -97,6 +98,8 @@ def _failure(name: str, is_import: bool) -> tuple[str, str] | None:
     top, *members = name.split(".")
     if top in python2.MODULES if is_import else name in python2.BUILTINS:
         return top, f"{top}: {python2.ADVICE}"
+    if top == "dict" and (successor := python2.DICT_METHODS.get(".".join(members))):
+        return name, f"{name}: Only Python 2 has this method. Use {successor}."
     if top not in modules.PACKAGES:
         return None
     reached = top

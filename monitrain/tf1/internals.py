@@ -122,3 +122,4 @@ def _hide_deprecations() -> None:
     for kind in (UserWarning, DeprecationWarning):
         warnings.filterwarnings("ignore", f"(?s).*`.*({notices})", kind)
     warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
+    warnings.filterwarnings("ignore", "Conversion of an array with ndim > 0", DeprecationWarning)

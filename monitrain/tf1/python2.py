@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from types import TracebackType
 
 ADVICE = (
@@ -14,7 +15,20 @@ _MODULES = (
     "cPickle cStringIO commands copy_reg httplib urllib2 urlparse"
 )
 BUILTINS, MODULES = frozenset(_BUILTINS.split()), frozenset(_MODULES.split())
-_METHODS = frozenset(["has_key", "iteritems", "iterkeys", "itervalues"])
+DICT_METHODS = {
+    "has_key": "the `in` operator",
+    "iteritems": "items()",
+    "iterkeys": "keys()",
+    "itervalues": "values()",
+}
+"""The methods that `dict` lost, and what to use."""
+
+# Python 2 gave a list for each of these, and the error is about using one as a list.
+_WAS_A_LIST = "'(map|zip|filter|range|dict_keys|dict_values|dict_items)'"
+_USED_AS_A_LIST = re.compile(
+    f"object of type {_WAS_A_LIST} has no len|for [+*]=?: {_WAS_A_LIST}|{_WAS_A_LIST} object "
+    "(is not subscriptable|does not support item|has no attribute '(append|extend|remove|sort)')"
+)
 _MESSAGE = re.compile(
     "Missing parentheses in call to|multiple exception types must be parenthesized"
     "|leading zeros in decimal|parameters cannot be parenthesized|inconsistent use of tabs"
@@ -29,9 +43,17 @@ def is_cause_of(error: BaseException) -> bool:
         return error.name in MODULES
     if isinstance(error, NameError):
         return error.name in BUILTINS
-    if isinstance(error, AttributeError):
-        return isinstance(error.obj, dict) and error.name in _METHODS
-    return False
+    if isinstance(error, AttributeError) and isinstance(error.obj, dict):
+        return error.name in DICT_METHODS
+    if (
+        isinstance(error, AttributeError)
+        and isinstance(error.obj, Iterator)
+        and error.name == "next"
+    ):
+        return True
+    return isinstance(error, AttributeError | TypeError) and bool(
+        _USED_AS_A_LIST.search(str(error))
+    )
 
 
 def explain_uncaught_errors() -> None:

@@ -45,7 +45,8 @@ class Reader:
                 scopes = (node, *(scope for scope in scopes if not isinstance(scope, ast.ClassDef)))
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in node.names:
-                    if name := _imported(node, alias):
+                    name = _imported(node, alias)
+                    if not (guarded and name.partition(".")[0] in python2.MODULES):
                         yield Use(alias.lineno, (name.removesuffix(".*"),), True, guarded)
             elif isinstance(node, ast.Attribute) and (names := self._names(node, scopes, source)):
                 if isinstance(node.ctx, ast.Store):
@@ -54,7 +55,12 @@ class Reader:
                     yield Use(node.lineno, names, False, guarded)
                 continue
             elif isinstance(node, ast.Name) and self._is_python_2(node.id, scopes, source):
-                yield Use(node.lineno, (node.id,), False, guarded)
+                if not guarded:  # Guarded, it is how a program supports both Pythons.
+                    yield Use(node.lineno, (node.id,))
+            elif (method := _dict_method(node)) and not guarded:
+                yield Use(node.lineno, (f"dict.{method}",))
+            elif isinstance(node, ast.FunctionDef) and node.name in python2.DICT_METHODS:
+                self.assigned.add(f"dict.{node.name}")  # The calls may be of the program's own.
             guarded = guarded or _is_guard(node)
             waiting.extend((child, scopes, guarded) for child in ast.iter_child_nodes(node))
 
@@ -116,6 +122,15 @@ def _imported(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> str:
     if isinstance(node, ast.Import):
         return alias.name
     return "." * node.level + ".".join(filter(None, [node.module, alias.name]))
+
+
+def _dict_method(node: ast.AST) -> str | None:
+    """The method of Python 2's dict that this calls. `six.iteritems(d)` has one argument more."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        name = node.func.attr
+        if name in python2.DICT_METHODS and len(node.args) == (name == "has_key"):
+            return name
+    return None
 
 
 def _bindings(scope: ast.AST) -> Scope:

@@ -7,6 +7,7 @@ import pickle
 import sys
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 
 import pytest
@@ -181,6 +182,22 @@ def case_mnist_is_never_downloaded():
     (directory / "train-images.idx3-ubyte").write_text("<html>")
     with pytest.raises(mt.UsageError, match="not a whole file of MNIST images"):
         input_data.read_data_sets(directory)
+
+
+def case_a_transposed_convolution_has_the_batch_size_that_it_was_given():
+    images, kernel = tf.placeholder(tf.float32, [None, 2, 2, 3]), tf.ones([3, 3, 5, 3])
+    fixed = tf.nn.conv2d_transpose(images, kernel, [6, 4, 4, 5], [1, 2, 2, 1])
+    assert fixed.shape.as_list() == [6, 4, 4, 5]
+    free = tf.nn.conv2d_transpose(images, kernel, [tf.shape(images)[0], 4, 4, 5], [1, 2, 2, 1])
+    assert free.shape.as_list() == [None, 4, 4, 5]
+
+
+def case_an_array_of_one_number_converts_to_that_number_with_no_notice():
+    refused = np.lib.NumpyVersion(np.__version__) >= "2.4.0"  # The `tf1` extra pins an older one.
+    outcome = pytest.raises(TypeError) if refused else contextlib.nullcontext()
+    with warnings.catch_warnings(record=True) as notices, outcome:
+        assert float(np.array([0.5])) == 0.5
+    assert not notices
 
 
 failures = {}

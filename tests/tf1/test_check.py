@@ -39,6 +39,18 @@ PROJECT = {
         slim = tf.contrib.slim
         array_ops.stack, tf.estimator.Estimator
         for i in xrange(3): pass  # Python 2
+        options.iteritems()  # Use items()
+        options.has_key("rate")  # `in`
+        six.iterkeys(options)
+        text = unicode if six.PY2 else str
+        try:
+            import cPickle as pickle
+        except ImportError:
+            import pickle
+
+        class Table:
+            def itervalues(self): pass
+        Table().itervalues()
     """,
     "lib/__init__.py": "",
     "lib/model.py": """

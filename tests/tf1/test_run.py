@@ -87,7 +87,17 @@ def test_the_installations_own_sitecustomize_still_runs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "code", ["print 'x'", "import helper", "import cPickle", "xrange(3)", "{}.iteritems()"]
+    "code",
+    [
+        "print 'x'",
+        "import helper",
+        "import cPickle",
+        "xrange(3)",
+        "{}.iteritems()",
+        "len(map(int, '12'))",
+        "{1: 2}.keys()[0]",
+        "iter([1]).next()",
+    ],
 )
 def test_python_2_is_named(tmp_path, code):
     write(tmp_path, {"main.py": code, "helper.py": "try: pass\nexcept OSError, error: pass"})
