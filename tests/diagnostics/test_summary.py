@@ -30,6 +30,17 @@ def test_variables_totals_and_one_line_of_optimiser_state(graph):
     ]
 
 
+def test_moving_averages_are_outside_the_total(graph):
+    with v1.variable_scope("net"):
+        v1.train.ExponentialMovingAverage(0.9, name="ema").apply([v1.get_variable("w", [3])])
+    assert lines(graph) == [
+        "net/w [3] 3 trainable",
+        "Total 3",
+        "Trainable 3",
+        "Moving averages (1 variables) 3",
+    ]
+
+
 @pytest.mark.keras_3
 def test_a_subclassed_keras_model(graph):
     class Net(keras.Model):

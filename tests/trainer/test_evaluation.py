@@ -165,6 +165,29 @@ def test_endless_python_data_takes_a_limit_or_says_that_it_is_still_going(monkey
     assert "max_batches" in caplog.text
 
 
+def test_evaluation_data_is_fed_in_place_of_the_training_iterator():
+    def build():
+        x = v1.data.make_one_shot_iterator(
+            tf.data.Dataset.from_tensors(ONES["x"]).repeat(2)
+        ).get_next()
+        return dataclasses.replace(regression(x), inputs={"x": x})
+
+    result = mt.Trainer(build, config(eval_every_steps=1)).train(None, THREES)
+    assert result.history["eval/loss"] == [(1, 2.5**2), (2, 2.25**2)]
+
+
+def test_an_endless_queue_gives_each_evaluation_its_next_batches():
+    def build():
+        model, numbers = regression(), v1.train.input_producer([1.0, 2.0, 3.0], shuffle=False)
+        return dataclasses.replace(model, loss=numbers.dequeue(), train_loss=model.loss)
+
+    with pytest.raises(mt.UsageError, match="repeats for ever"):
+        mt.Trainer(build, config(eval_every_steps=1)).check(ONES)
+    trainer = mt.Trainer(build, config(last_step=2, eval_every_steps=1, eval_max_batches=2))
+    assert trainer.train(ONES).history["eval/loss"] == [(1, 1.5), (2, 2)]
+    assert trainer.evaluate(max_batches=3) == trainer.evaluate(max_batches=3) == {"loss": 2}
+
+
 def test_an_evaluation_of_the_training_iterator_is_refused():
     def build():
         return regression(v1.data.make_one_shot_iterator(five()).get_next())

@@ -176,9 +176,10 @@ class _Reader:
         before, after = op.inputs[0].shape, op.outputs[0].shape
         if not after.is_fully_defined() or before.rank == 0:
             return False
-        if after.num_elements() == 1:
+        axes = terms.axes_of(op)
+        if after.rank == 0 or (after.num_elements() == 1 and 0 in (axes or (0,))):
             return True
-        if 0 not in (terms.axes_of(op) or ()):
+        if 0 not in (axes or ()):
             return False
         sizes = self._batch_sizes
         return before.as_list()[0] in (None, *sizes) and sizes.isdisjoint(after.as_list())
