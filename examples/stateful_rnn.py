@@ -15,7 +15,10 @@ class CarryState(mt.hooks.Hook):
     def __init__(self, initial, final):
         zeros = np.zeros((STREAMS, UNITS), np.float32)
         super().__init__(
-            fetches=final, feeds={initial: lambda step: self.state}, eval_feeds={initial: zeros}
+            fetches=final,
+            feeds={initial: lambda step: self.state},
+            eval_feeds={initial: zeros},  # An evaluation starts from these,
+            eval_carry={initial: final},  # and carries a state of its own.
         )
         self.state = zeros
 
@@ -47,15 +50,16 @@ def build():
     )
 
 
-def pieces(count=400):
+def pieces(count=400, seed=0):
     """The task is to repeat the input of `DELAY` ticks ago, which may be in the piece before."""
-    x = np.random.default_rng(0).normal(size=(STREAMS, count * PIECE))
+    x = np.random.default_rng(seed).normal(size=(STREAMS, count * PIECE))
     y = np.roll(x, DELAY, axis=1)
     return list(zip(np.hsplit(x, count), np.hsplit(y, count), strict=True))
 
 
 def main(run_dir=None):
-    result = mt.Trainer(build, mt.Config(run_dir=run_dir, seed=0)).train(pieces())
+    trainer = mt.Trainer(build, mt.Config(run_dir=run_dir, seed=0))
+    result = trainer.train(pieces(), eval_data=pieces(50, seed=1))
     print(f"Loss {result.metrics['loss']:.3f}; with no state it could not beat {DELAY / PIECE:.3f}")
 
 

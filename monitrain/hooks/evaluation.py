@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain._tf.graph import config_of
-from monitrain.data import Source, kept
+from monitrain.data import kept
 from monitrain.errors import UsageError
 from monitrain.hooks.base import BuiltinHook
 from monitrain.measures import measures
@@ -21,15 +21,11 @@ from monitrain.runtime.evaluation import (
     Evaluator,
     Feeds,
     Setup,
-    eval_feeds,
     open_batches,
-    required_inputs,
 )
 from monitrain.runtime.metric_set import loggable
 from monitrain.runtime.shared import Runtime
 from monitrain.schedule import NEVER
-
-__all__ = ["AccuracyHook", "EvalHook", "EvalSetHook", "eval_feeds", "required_inputs", "samples"]
 
 
 class EvalHook(BuiltinHook):
@@ -258,7 +254,3 @@ def _accuracy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, numbers.Number | np.generic)
-
-
-def samples(source: Source, inputs: Feeds, batch_size: int) -> list[Feeds]:
-    return [{inputs[k]: v for k, v in batch.items()} for batch in source.samples()]

@@ -10,7 +10,7 @@ from tensorflow.compat import v1
 from monitrain.compiler.runner import Runner
 from monitrain.feeds import FeedChecker, Request
 from monitrain.hooks.base import BuiltinHook
-from monitrain.hooks.evaluation import eval_feeds
+from monitrain.runtime.evaluation import eval_feeds
 from monitrain.trainer.export_graph import ServingGraph
 
 

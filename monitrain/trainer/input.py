@@ -12,7 +12,7 @@ from monitrain.config import Config
 from monitrain.data import RanOut, Source
 from monitrain.hooks import StopAtStepHook
 from monitrain.hooks.base import BuiltinHook
-from monitrain.hooks.evaluation import required_inputs
+from monitrain.runtime.evaluation import required_inputs
 from monitrain.runtime.forensics import failed_op
 from monitrain.trainer.program import Program
 

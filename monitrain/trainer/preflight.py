@@ -12,7 +12,6 @@ from monitrain.errors import FeedError, MonitrainError, UsageError
 from monitrain.feeds import FeedChecker, MissingFeedError, Request
 from monitrain.feeds.problems import StepRefused, refusal
 from monitrain.hooks import EvalHook, Hook
-from monitrain.hooks.evaluation import samples
 from monitrain.hooks.watcher import MetricWatcher
 from monitrain.runtime.entry import DefaultFeeds, HookEntry
 from monitrain.runtime.request import StepRequest
@@ -38,7 +37,7 @@ def inspect(planner: Planner, batch_size: int, *, peek: bool) -> list[str]:
     doubts = []
     opaque = ", ".join(hook.label for hook in planner.hooks if hook.opaque and _may_feed(hook))
     requests = declared(program, planner.hooks).values()
-    for batch in sample_batches(planner, batch_size) if peek else ():
+    for batch in sample_batches(planner) if peek else ():
         feeds = planner.input.with_extras(batch)
         found = program.checker.problems([Request(TRAINING, program.runs, feeds), *requests])
         if found is None:
@@ -70,8 +69,9 @@ def inspect_first_step(planner: Planner, request: StepRequest) -> None:
         raise refusal(_HEADLINE, found.problems)
 
 
-def sample_batches(planner: Planner, batch_size: int) -> list[Mapping[Any, Any]]:
-    return samples(planner.input.source, planner.program.model.inputs, batch_size)
+def sample_batches(planner: Planner, batch_size: int = 0) -> list[Mapping[Any, Any]]:
+    inputs, batches = planner.program.model.inputs, planner.input.source.samples()
+    return [{inputs[name]: value for name, value in batch.items()} for batch in batches]
 
 
 def _may_feed(entry: HookEntry) -> bool:

@@ -212,8 +212,7 @@ def test_state_is_carried_from_batch_to_batch_and_starts_afresh_each_time():
         x = v1.placeholder(tf.float32, [None], name="x")
         initial = (tf.zeros_like(x), tf.zeros_like(x))
         final = (initial[0] + x, initial[1] + 1)
-        hook = mt.hooks.Hook()
-        hook.eval_carry = {initial: final}
+        hook = mt.hooks.Hook(eval_carry={initial: final})
         parts = {"loss": tf.reduce_mean(final[0]), "outputs": {"n": final[1]}, "hooks": [hook]}
         return mt.Model(inputs={"x": x}, train_op=tf.no_op(), **parts)
 
