@@ -1,8 +1,9 @@
 """Calls a build function in a graph of its own, so that one seed gives one model."""
 
+import contextlib
 import dataclasses
 import importlib.util
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -87,7 +88,11 @@ def _in_fresh_graph(
             step = tf.compat.v1.Variable(0, False, name=_STEP, dtype=tf.int64, use_resource=True)
             _adopt_step(step)
         try:
-            with tf.variable_creator_scope(freezer), tf.variable_creator_scope(notice_step):
+            with (
+                tf.variable_creator_scope(freezer),
+                tf.variable_creator_scope(notice_step),
+                _listing_step_once(graph),
+            ):
                 model = run()
         except ValueError as error:
             if create_step and f'"{_STEP}" already exists' in str(error):
@@ -106,9 +111,7 @@ def _in_fresh_graph(
         except (AttributeError, ImportError) as error:
             _explain_legacy_layers(error)
             raise
-        steps = graph.get_collection_ref(_STEP)
-        steps[:] = {id(step): step for step in steps}.values()
-        if create_step and len(steps) > 1:
+        if create_step and len(graph.get_collection(_STEP)) > 1:
             raise _BuildCreatesStep
         tf.compat.v1.train.get_or_create_global_step()
         for variable in tf.compat.v1.global_variables():
@@ -116,6 +119,22 @@ def _in_fresh_graph(
         freezer.verify(model)
         freezer.require_trainable()
     return model
+
+
+@contextlib.contextmanager
+def _listing_step_once(graph: tf.Graph) -> Iterator[None]:
+    """The build may add a step to the collection that already has it, and then ask for it."""
+    add = graph.add_to_collection
+
+    def add_unless_listed(name: str, value: Any) -> None:
+        if name != _STEP or not any(value is step for step in graph.get_collection(_STEP)):
+            add(name, value)
+
+    graph.add_to_collection = add_unless_listed
+    try:
+        yield
+    finally:
+        del graph.add_to_collection
 
 
 def _adopt_step(variable: tf.Variable) -> None:

@@ -189,3 +189,35 @@ def test_only_a_keras_model_becomes_one():
 
     with pytest.raises(mt.UsageError, match="from_keras"):
         mt.Trainer(build).keras_model()
+
+
+def test_a_step_that_the_build_lists_itself_can_be_asked_for():
+    def build():
+        step = tf.Variable(0, trainable=False, name="global_step")
+        tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.GLOBAL_STEP, step)
+        return mt.Model(inputs={}, train_op=tf.compat.v1.train.get_global_step().assign_add(1))
+
+    assert mt.Trainer(build, config(last_step=3)).train().step == 3
+
+
+def test_nested_inputs_train_evaluate_predict_and_export(tmp_path):
+    def build():
+        a, b, y = (tf.compat.v1.placeholder(tf.float32, [None]) for _ in range(3))
+        guess = tf.Variable(0.0) * (a - b)
+        loss = tf.reduce_mean((guess - y) ** 2)
+        return mt.Model(
+            inputs={"pair": [a, {"b": b}], "y": y},
+            train_op=tf.compat.v1.train.GradientDescentOptimizer(0.5).minimize(loss),
+            loss=loss,
+            outputs={"guess": guess},
+        )
+
+    a, b = np.float32([3, 1]), np.float32([2, 2])
+    features = {"pair": [a, {"b": b}]}
+    data = features | {"y": 4 * (a - b)}
+    trainer = mt.Trainer(build, config())
+    assert trainer.train(data, data).metrics == trainer.evaluate([data]) == {"loss": 0}
+    assert list(trainer.predict(features)["guess"]) == [4, -4]
+    assert list(trainer.predict({"pair/0": a, "pair/1/b": b})["guess"]) == [4, -4]
+    served = tf.saved_model.load(trainer.export(tmp_path / "export")).signatures["serving_default"]
+    assert list(served(**{"pair/0": a, "pair/1/b": b})["guess"]) == [4, -4]
