@@ -21,10 +21,11 @@ COMMANDS = {
     "run": "Run a TensorFlow 1 program, unedited.",
     "train": "Train a model, or resume a run.",
     "check": "Find every problem that shows without training, and say how steps will run.",
+    "profile": "Say where a step's time goes, and write a trace.",
     "evaluate": "Print a trained model's loss and metrics.",
     "predict": "Write a trained model's outputs to an .npz or CSV file.",
     "export": "Write a trained model as a SavedModel.",
-    "inspect": "Show the variables, checkpoints and metrics of a run or a checkpoint.",
+    "inspect": "Show the variables, checkpoints and metrics of a run, or compare runs.",
     "sweep": "Train with many settings and rank the results.",
     "info": "Show versions and devices.",
 }

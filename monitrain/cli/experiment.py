@@ -30,7 +30,7 @@ logger = logging.getLogger("monitrain")
 
 _LENGTH = {"last_step", "epochs"}
 _FROM_DATA = ("input_shape", "num_classes")
-_FOR_INFERENCE = ("run_dir", "batch_size", "deterministic")
+_FOR_INFERENCE = ("run_dir", "batch_size", "deterministic", "mixed_precision")
 
 
 @dataclasses.dataclass

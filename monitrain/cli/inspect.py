@@ -1,5 +1,6 @@
 """`monitrain inspect`."""
 
+import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from monitrain.cli import loading, plot, startup, terminal, trained_run
+from monitrain.cli import compare, loading, plot, startup, terminal, trained_run
 from monitrain.cli.invocation import Invocation
 from monitrain.errors import CheckpointError, UsageError
 from monitrain.report.text import number, plain
@@ -25,20 +26,29 @@ def run(invocation: Invocation) -> None:
     trained_run.define_checkpoint(invocation)
     plot.define(invocation)
     flags.DEFINE_bool("json", False, "Print JSON, with the whole metric history.", invocation.flags)
-    given = invocation.parse(operand="PATH") or invocation.flags.run_dir
-    if not given:
+    paths = [*invocation.parse(operand="PATH..."), *filter(None, [invocation.flags.run_dir])]
+    if not paths:
         raise UsageError(f"Name a run directory or a checkpoint: {invocation.command('PATH')}")
     picture = plot.chosen_file(invocation)
     startup.load_tensorflow()
     from monitrain.checkpoints import find_checkpoint
 
-    report = _report(find_checkpoint(loading.expanded(given), invocation.flags.checkpoint.lower()))
+    which = invocation.flags.checkpoint.lower()
+    chosen = {path: find_checkpoint(loading.expanded(path), which) for path in paths}
+    if len(chosen) == 1:
+        report = _report(*chosen.values())
+        histories, show = {"": report["history"]}, functools.partial(_show, report)
+    else:
+        runs = {path: compare.read_run(checkpoint) for path, checkpoint in chosen.items()}
+        report = {"differing": compare.differing(runs), "runs": runs}
+        histories = {path: run["history"] for path, run in runs.items()}
+        show = functools.partial(compare.show, runs)
     if invocation.flags.json:
         terminal.say_json(report)
     else:
-        _show(report)
+        show()
     if picture:
-        plot.draw(report["history"], picture)
+        plot.draw(histories, picture)
 
 
 def _report(chosen: Any) -> dict[str, Any]:

@@ -59,19 +59,19 @@ class Invocation:
 
     def parse(
         self, *, operand: str = "", sections: Mapping[str, Iterable[str]] | None = None
-    ) -> str | None:
+    ) -> list[str]:
         """Set every flag, or answer `--help`.
 
         Args:
-            operand: The name of the one argument without a flag, which is returned, if any.
+            operand: What the help calls the arguments without a flag, which are returned.
             sections: The flags to show in the help, under their headings; by default all.
         """
         if self.wants_help:
             self._show_help(operand, sections or {"Flags": list(self.flags)})
             raise HelpShown
         self.given, operands = self._split()
-        if extra := operands[bool(operand) :]:
-            raise UsageError(f"Unexpected argument {extra[0]!r}. Flags look like --name=value.")
+        if operands and not operand:
+            raise UsageError(f"Unexpected argument {operands[0]!r}. Flags look like --name=value.")
         for name in (name for name, texts in self._peeked.items() if texts != self.given.get(name)):
             raise UsageError(
                 f"--{name} can be read in two ways. In a flag file, put one flag on each line, and "
@@ -80,7 +80,7 @@ class Invocation:
         self.assign(self.given)
         flags.FLAGS.mark_as_parsed()
         self.flags.mark_as_parsed()
-        return operands[0] if operands else None
+        return operands
 
     def assign(self, texts: FlagTexts) -> None:
         """Set these flags, both the command's and the user's where they share a name."""

@@ -33,21 +33,26 @@ def chosen_file(invocation: Invocation) -> str | None:
     return loading.expanded(path)
 
 
-def draw(history: Mapping[str, Points], path: str) -> None:
-    """Draw a panel for each metric, with a curve for each part of the data, such as "eval"."""
+def draw(histories: Mapping[str, Mapping[str, Points]], path: str) -> None:
+    """Draw a panel for each metric, with a curve for each run.
+
+    A single run has its parts, such as "train" and "eval", together in one panel.
+    """
     panels: dict[str, dict[str, Points]] = collections.defaultdict(dict)
-    for name, points in history.items():
-        part, _, metric = name.partition("/") if "/" in name else ("value", "", name)
-        if points:
-            panels[metric][part] = points
+    for run, history in histories.items():
+        for name, points in history.items():
+            part, _, metric = name.partition("/") if "/" in name else ("value", "", name)
+            title, label = (metric, part) if len(histories) == 1 else (name, run)
+            if points:
+                panels[title][label] = points
     if not panels:
         raise UsageError("There is nothing to plot: no metric history was saved.")
     if len(panels) > _MAX_PANELS:
         terminal.say(f"Drawing the first {_MAX_PANELS} of {len(panels)} metrics.", sys.stderr)
-    parts = dict.fromkeys(part for curves in panels.values() for part in curves)
+    labels = dict.fromkeys(label for curves in panels.values() for label in curves)
     try:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        draw_curves(dict(list(panels.items())[:_MAX_PANELS]), list(parts), path)
+        draw_curves(dict(list(panels.items())[:_MAX_PANELS]), list(labels), path)
     except OSError as error:
         raise UsageError(f"Could not write {path}: {error.strerror}.") from None
     terminal.say(f"Drew the curves in {path}", sys.stderr)

@@ -18,7 +18,8 @@ Run a TensorFlow 1 program, unedited, as TensorFlow 1.15 would.
 Flags, which come before the script:
   --check             Run nothing. List each TensorFlow or NumPy name that will not resolve.
   --check_feeds=MODE  error (the default) refuses a bad run, warn logs it, off does neither.
-  --library=NAME,...  Installed packages that are TensorFlow 1 code too."""
+  --library=NAME,...  Installed packages that are TensorFlow 1 code too.
+  --profile[=FILE]    Say where a step's time goes, and write a trace to FILE or trace.json."""
 
 
 @dataclasses.dataclass
@@ -27,6 +28,7 @@ class Request:
     """What follows `python` in a command that runs it."""
     check: bool = False
     check_feeds: str | None = None
+    trace: str | None = None
     libraries: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -51,6 +53,10 @@ def main(arguments: Sequence[str]) -> int:
             report = check.check_module(module) if module else check.check_script(first)
         terminal.say(str(report))
         return 1 if report.problems else 0
+    if request.trace is not None:
+        from monitrain.cli.profile import DEFAULT_TRACE, checked_trace_path
+
+        os.environ["MONITRAIN_PROFILE"] = checked_trace_path(request.trace or DEFAULT_TRACE)
     # A fresh interpreter makes argv, __main__, flags, tracebacks and exit status the script's own.
     sys.stdout.flush()
     return os.execv(sys.executable, [sys.executable, *_python_options(), *request.program])
@@ -68,8 +74,11 @@ def _parse(arguments: list[str]) -> Request | None:
         if name == "check" and not has_value:
             request.check = True
             continue
+        if name == "profile":
+            request.trace = value
+            continue
         if name not in ("check_feeds", "library"):
-            choices = ["--check", "--check_feeds", "--library"]
+            choices = ["--check", "--check_feeds", "--library", "--profile"]
             problem = unknown_name("flag", flag + has_value + value, choices)
             raise UsageError(f"{problem} The script's own flags come after its name.")
         if not has_value and arguments:

@@ -25,7 +25,11 @@ def say_json(value: Any) -> None:
 
 
 def say_table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[str] = (),
+    stream: TextIO | None = None,
 ) -> None:
     """Print aligned columns, never cut or wrapped. `right` names those that hold numbers."""
     from rich.cells import cell_len
@@ -36,7 +40,10 @@ def say_table(
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         parts = zip(headings, row, gaps, strict=True)
-        say("  ".join(gap + c if name in right else c + gap for name, c, gap in parts).rstrip())
+        say(
+            "  ".join(gap + c if name in right else c + gap for name, c, gap in parts).rstrip(),
+            stream,
+        )
 
 
 def reader_left() -> bool:

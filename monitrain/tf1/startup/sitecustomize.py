@@ -19,6 +19,11 @@ def enable_tf1():  # type: () -> None
 
     loading.around_import("tensorflow", load_quietly)
     enable()
+    trace = os.environ.pop("MONITRAIN_PROFILE", None)  # Child processes are not profiled.
+    if trace:
+        from monitrain.cli import profile
+
+        loading.after_import("tensorflow", lambda: profile.follow_script(trace))
 
 
 def load_quietly():  # type: ignore[no-untyped-def]
