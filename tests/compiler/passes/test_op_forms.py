@@ -55,10 +55,12 @@ def test_a_relu_with_other_users_is_left_alone():
 
 
 @pytest.mark.parametrize("resize", [tf.image.resize_bilinear, tf.image.resize_bicubic])
-@pytest.mark.parametrize("option", [None, "align_corners", "half_pixel_centers"])
-def test_resizing(resize, option):
+@pytest.mark.parametrize(
+    ("option", "channels"), [(None, 3), ("align_corners", 16), ("half_pixel_centers", 3)]
+)
+def test_resizing(resize, option, channels):
     options = {option: True} if option else {}
-    _, ran = compare(lambda x: resize(x, [37, 12], **options), (8, 9, 20, 16), unknown=[0])
+    _, ran = compare(lambda x: resize(x, [37, 12], **options), (40, 9, 20, channels), unknown=[0])
     assert not [kind for kind in ran if kind.startswith("Resize") and kind.endswith("Grad")]
 
 

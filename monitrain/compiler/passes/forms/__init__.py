@@ -6,6 +6,7 @@ Their limits on sizes come from benchmarks/ops.py.
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms.conv_forms import CONV_FORMS
 from monitrain.compiler.passes.forms.eigen import AvoidOneDnn
+from monitrain.compiler.passes.forms.histograms import Histograms
 from monitrain.compiler.passes.forms.lrn import BandedLrn
 from monitrain.compiler.passes.forms.pooling import PooledRelu
 from monitrain.compiler.passes.forms.resizing import ResizeProducts
@@ -15,6 +16,7 @@ FORMS: list[Pass] = [
     *CONV_FORMS,
     AvoidOneDnn(),
     BandedLrn(),
+    Histograms(),
     PooledRelu(),
     ResizeProducts(),
     SlicePadding(),

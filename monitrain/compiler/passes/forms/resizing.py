@@ -35,7 +35,14 @@ class ResizeProducts(Pass):
             with draft.beside(op):
                 result = tf.reshape(gradient, [-1, rows, columns * channels])
                 result = _matrix(op, height, rows) @ result
-                result = _matrix(op, width, columns) @ tf.reshape(result, [-1, columns, channels])
+                across = _matrix(op, width, columns)
+                if channels < 8:  # Too few to be the columns of a product.
+                    spread = across[:, None, :, None] * tf.eye(channels)[:, None, :]
+                    spread = tf.reshape(spread, [width * channels, -1])
+                    result = tf.reshape(result, [-1, columns * channels])
+                    result = tf.matmul(result, spread, transpose_b=True)
+                else:
+                    result = across @ tf.reshape(result, [-1, columns, channels])
                 result = tf.reshape(result, [-1, height, width, channels])
             draft.replace(op, [result])
 
