@@ -1,5 +1,6 @@
 """Running a function and its gradients with the passes and without."""
 
+import contextlib
 import logging
 from unittest import mock
 
@@ -14,13 +15,24 @@ from monitrain.graph import Signature
 TRACE = tf.RunOptions(trace_level=tf.RunOptions.SOFTWARE_TRACE)
 
 
+@contextlib.contextmanager
+def tensorflow_1_shapes():
+    """Sizes are then `Dimension`s, which look like integers but are not."""
+    tf.disable_v2_tensorshape()
+    try:
+        yield
+    finally:
+        tf.enable_v2_tensorshape()
+
+
+@tensorflow_1_shapes()
 def compare(function, *shapes, unknown=(), only=None):
     """Assert that values and gradients are stock's. Returns the passes' names and the ops that ran.
 
     `unknown` lists the axes of the first argument that the graph is not to know.
     """
     random = np.random.default_rng(0)
-    with tf.Graph().as_default(), tf.Session() as session:
+    with tf.Graph().as_default() as graph, tf.Session() as session:
         first = [None if axis in unknown else size for axis, size in enumerate(shapes[0])]
         feeds = [tf.placeholder(tf.float32, shape) for shape in (first, *shapes[1:])]
         values = [random.standard_normal(shape, np.float32) for shape in shapes]
@@ -29,6 +41,7 @@ def compare(function, *shapes, unknown=(), only=None):
         weights.set_shape(result.shape)
         fetches = [result, *tf.gradients(result, feeds, weights)]
         signature, metadata = Signature(tuple(feeds), tuple(fetches)), tf.RunMetadata()
+        graph.finalize()
         with (
             mock.patch.object(passes, "PASSES", only or forms.FORMS),
             mock.patch.object(logging.getLogger("monitrain"), "warning") as warning,

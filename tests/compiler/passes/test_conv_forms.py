@@ -31,14 +31,15 @@ CASES = {
     "tall": (conv([2, 1]), (4, 99, 1, 8), (17, 1, 8, 8), [1], [forms.Folded]),
     "audio": (conv([1, 4]), (2, 1, 999, 1), (1, 25, 1, 9), [0, 2], [forms.Phases, forms.Blocks]),
     "wide": (conv(), (2, 1, 99, 8), (1, 31, 8, 8), [2], [forms.Pieces]),
-    "penalty": (penalty, (2, 1, 999, 2), (1, 25, 2, 9), [0], [forms.Phases, forms.Blocks]),
+    "penalty": (penalty, (20, 1, 999, 2), (1, 25, 2, 9), [0], [forms.Phases, forms.Blocks]),
     "speech": (conv(2), (1, 12, 40, 1), (5, 31, 1, 8), [1], [forms.Phases, forms.FewChannels]),
-    "channels first": (NCHW, (2, 1, 1, 600), (1, 21, 1, 9), [0], [forms.Phases, forms.Blocks]),
-    "decoder": (transposed, (4, 7, 7, 16), (4, 4, 3, 16), [0], [forms.FewChannels]),
+    "channels first": (NCHW, (40, 1, 1, 600), (1, 21, 1, 9), [0], [forms.Phases, forms.Blocks]),
+    "decoder": (transposed, (90, 7, 7, 16), (4, 4, 3, 16), [0], [forms.FewChannels]),
     "small image": (conv(2), (2, 5, 4, 256), (3, 3, 256, 900), [0], [forms.Patches]),
     "explicit": (conv(1, EXPLICIT), (2, 9, 9, 8), (3, 3, 8, 8), [1, 2], [forms.PaddedApart]),
     "dilated": (conv(dilations=[1, 40]), (2, 1, 300, 8), (1, 3, 8, 8), [2], [forms.PaddedApart]),
-    "ordinary": (conv(), (4, 16, 16, 16), (3, 3, 16, 16), [0], []),
+    "small": (conv(2), (4, 9, 9, 3), (3, 3, 3, 8), [0], [forms.Small]),
+    "ordinary": (conv(), (8, 16, 16, 16), (3, 3, 16, 16), [0], []),
     "groups": (conv(), (2, 1, 200, 16), (1, 15, 8, 16), [], []),
 }
 
@@ -51,7 +52,7 @@ def test_each_kind_of_convolution_gets_its_form(case):
 
 
 def test_a_few_channel_gradient_stays_off_onednn():
-    _, ran = compare(transposed, (4, 7, 7, 16), (4, 4, 3, 16))
+    _, ran = compare(transposed, (90, 7, 7, 16), (4, 4, 3, 16))
     assert "_MklNativeConv2D" in ran
     assert "Conv2DBackpropInput" in ran
     assert "_MklNativeConv2DBackpropInput" not in ran
@@ -72,8 +73,24 @@ def test_forms_work_in_v1_control_flow(place):
         return tf.cond(is_taken, lambda: same_shape(x), lambda: x * tf.reduce_sum(w))
 
     with control_flow(v2=False):
-        names, _ = compare(function, (2, 3, 100, 1), (2, 15, 1, 9), unknown=[0])
+        names, _ = compare(function, (24, 3, 100, 1), (2, 15, 1, 9), unknown=[0])
     assert {forms.Pieces.name, forms.FewChannels.name} <= names
+
+
+@pytest.mark.parametrize("source", ["frames", "tiles", "iterator"])
+def test_a_batch_that_only_looks_small_stays_on_onednn(source):
+    def function(x, w):
+        if source == "frames":
+            images = tf.reshape(x, [-1, 16, 16, 8])
+        elif source == "tiles":
+            images = tf.tile(x[:, 0], [32, 1, 1, 1])
+        else:
+            data = tf.data.Dataset.from_tensors(tf.ones([16, 16, 8])).repeat().batch(64)
+            images = tf.data.make_one_shot_iterator(data).get_next() * tf.reduce_mean(x)
+        return conv()(images, w)
+
+    names, _ = compare(function, (2, 32, 16, 16, 8), (3, 3, 8, 16), unknown=[0])
+    assert names == set()
 
 
 @st.composite
@@ -92,8 +109,8 @@ def convolutions(draw):
         form, forms.Blocks | forms.FewChannels | forms.Folded | forms.Phases
     ) or strides != [1, 1]:
         dilations = [1, 1]
-    if not isinstance(padding, str):
-        dilations = [1, 1]  # Stock has no gradient for both.
+    if isinstance(form, forms.Small) or not isinstance(padding, str):
+        dilations = [1, 1]  # Eigen's gradients have no others.
     if isinstance(form, forms.Blocks):
         size[0], spare[0], padding = 1, 0, draw(st.sampled_from(["SAME", "VALID"]))
     if isinstance(form, forms.Folded):

@@ -54,8 +54,6 @@ def test_an_embeddings_gradient(graph, rows):
 def test_a_value_that_is_not_finite_is_refused(graph, bad, word):
     x = tf.placeholder(tf.float32, [None])
     summary = tf.summary.histogram("x", x)
-    refusal = pytest.raises(
-        tf.errors.InvalidArgumentError, match=f"{word} in summary histogram for: x"
-    )
+    refusal = pytest.raises(tf.errors.InvalidArgumentError, match=f"{word} in .*istogram for: x")
     with mt.Session(check_feeds="off") as session, refusal:
         session.run(summary, {x: np.append(NOISE, np.float32(bad))})

@@ -30,6 +30,18 @@ def test_ops_are_kept_from_onednn(function, shapes, kernel):
     assert [kind for kind in ran if kind.startswith("_Mkl") and kernel in kind] == []
 
 
+@pytest.mark.skipif(not onednn_enabled(), reason="there is nothing to avoid")
+@pytest.mark.parametrize("training", [True, False])
+def test_small_normalisation_and_pools_are_kept_from_onednn(training):
+    def function(x, scale, offset):
+        moments = () if training else (tf.fill([4], 0.1), tf.fill([4], 2.0))
+        x = tf.nn.fused_batch_norm(x, scale, offset, *moments, is_training=training)[0]
+        return tf.nn.avg_pool2d(tf.nn.max_pool2d(x, 2, 2, "SAME"), 2, 1, "SAME")
+
+    _, ran = compare(function, (3, 9, 9, 4), (4,), (4,), unknown=[0])
+    assert [kind for kind in ran if kind.startswith("_Mkl")] == ["_MklNativeAvgPoolGrad"]
+
+
 @pytest.mark.parametrize(("radius", "beta"), [(4, 0.75), (2, 0.5), (30, 0.6)])
 def test_lrn(radius, beta):
     _, ran = compare(lambda x: tf.nn.lrn(x, radius, 2, 0.1, beta), (4, 12, 12, 20), unknown=[0])

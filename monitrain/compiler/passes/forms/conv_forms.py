@@ -6,25 +6,27 @@ A form may turn a convolution into a simpler one, which then gets its own best f
 import abc
 import dataclasses
 import math
-from collections.abc import Sequence
+import weakref
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from monitrain._tf.runtime import onednn_enabled
-from monitrain.compiler import costs
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms.convolution import RESULTS, Convolution
 from monitrain.compiler.passes.forms.eigen import WIDEST_FILTER, on_eigen
-from monitrain.compiler.passes.forms.shapes import at_least_zero, ceil_div, padded
+from monitrain.compiler.passes.forms.shapes import at_least_zero, batch_size, ceil_div, padded
 from monitrain.compiler.step import Shapes
 
 _LANES = 16  # oneDNN works on this many channels at once, however few there are.
 _WIDEST_PADDING = 24  # With more, oneDNN's filter gradient may be its reference loop.
 _MOST_IN_PATCHES = 16_000_000  # Elements.
-_FEWEST_PRODUCTS = 100_000  # Below this, not even the reference loop takes long.
+
+# Every form asks about every op. A description holds nothing of its graph.
+_described: MutableMapping[tf.Operation, Convolution | None] = weakref.WeakKeyDictionary()
 
 
 class ConvForm(Pass):
@@ -32,24 +34,22 @@ class ConvForm(Pass):
 
     @abc.abstractmethod
     def fits(self, conv: Convolution) -> bool:
-        """Whether this form is faster than the plain op. Sizes of the image may be None."""
+        """Whether this form is faster than the plain op. Sizes of the image may be None.
+
+        A form that fits some batch must fit a batch of one.
+        """
 
     @abc.abstractmethod
     def build(self, conv: Convolution) -> tf.Tensor:
         """The result of `conv`."""
 
     def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
-        conv = Convolution.describe(op)
-        if conv is None:
+        if op not in _described:
+            _described[op] = Convolution.describe(op)
+        if (conv := _described[op]) is None or not self.fits(_in_batches_of(1, conv)):
             return False
-        if conv.image[0] is None and any(shapes.values()):
-            batch = costs.sizes(op.outputs[0] if conv.result == "image" else op.inputs[0], shapes)[
-                0
-            ]
-            conv = dataclasses.replace(conv, image=(batch, *conv.image[1:]))
-        return best_form(conv) is self and (
-            None in conv.image or conv.products() >= _FEWEST_PRODUCTS
-        )
+        batch = batch_size(_image_of(op), shapes)
+        return best_form(_in_batches_of(batch, conv)) is self
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
@@ -61,6 +61,20 @@ class ConvForm(Pass):
                 draft.replace(op, [result])
 
 
+def _image_of(op: tf.Operation) -> tf.Tensor:
+    """A tensor that has the batch of `op`, from the forward pass if there is one."""
+    if op.type != "Conv2DBackpropInput":
+        return op.inputs[0]
+    sizes = op.inputs[0]
+    if sizes.op.type in ("Shape", "ShapeN"):
+        return sizes.op.inputs[sizes.value_index]
+    return op.inputs[2]
+
+
+def _in_batches_of(size: int | None, conv: Convolution) -> Convolution:
+    return dataclasses.replace(conv, image=(size, *conv.image[1:]))
+
+
 def _typical(conv: Convolution) -> Convolution:
     """`conv`, with a usual size for each that is unknown."""
     usual = (64, conv.span(0) + 255, conv.span(1) + 255, None)
@@ -68,6 +82,21 @@ def _typical(conv: Convolution) -> Convolution:
         other if size is None else size for size, other in zip(conv.image, usual, strict=True)
     )
     return dataclasses.replace(conv, image=image)
+
+
+class Small(ConvForm):
+    """oneDNN takes some 70 microseconds to start, in which Eigen has finished."""
+
+    name = "small convolutions kept from oneDNN"
+
+    def fits(self, conv: Convolution) -> bool:
+        if not onednn_enabled() or None in conv.image or conv.dilations != (1, 1):
+            return False
+        products = conv.products()
+        return products <= 8_000_000 and products // conv.filter[3] <= 200_000
+
+    def build(self, conv: Convolution) -> tf.Tensor:
+        return on_eigen(conv.build().op)[0]
 
 
 class Folded(ConvForm):
@@ -262,7 +291,7 @@ class FewChannels(ConvForm):
         )
 
     def build(self, conv: Convolution) -> tf.Tensor:
-        return on_eigen(conv.build().op)
+        return on_eigen(conv.build().op)[0]
 
 
 class PaddedApart(ConvForm):
@@ -300,6 +329,7 @@ def _padded_apart(conv: Convolution, form: ConvForm | None) -> tf.Tensor:
 
 # The first that fits is used.
 CONV_FORMS: tuple[ConvForm, ...] = (
+    Small(),
     Folded(),
     Patches(),
     Blocks(),

@@ -11,6 +11,7 @@ from monitrain.compiler.passes.forms.shapes import (
     at_least_zero,
     ceil_div,
     completed,
+    known_sizes,
     static,
 )
 
@@ -50,11 +51,13 @@ class Convolution:
         None if it is not float32, is in groups, or too little is known of its shapes.
         """
         result, parts = RESULTS[op.type], _parts(op)
-        image, kernel = parts["image"].shape.with_rank(4), parts["filter"].shape
-        if op.outputs[0].dtype != tf.float32 or not kernel.num_elements():
+        image, kernel = known_sizes(parts["image"], 4), known_sizes(parts["filter"], 4)
+        if op.outputs[0].dtype != tf.float32 or not all(kernel):
             return None
         batch, *space, channels = _axes(op)
-        if image[channels] != kernel[2] or (result == "image" and op.inputs[0].shape != [4]):
+        if image[channels] != kernel[2] or (
+            result == "image" and known_sizes(op.inputs[0], 1) != [4]
+        ):
             return None
         padding = op.get_attr("padding").decode()
         if padding == "EXPLICIT":

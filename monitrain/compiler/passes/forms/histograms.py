@@ -16,7 +16,8 @@ from monitrain.compiler.step import Shapes
 # TensorFlow's buckets, by their upper limits. They grow by a tenth on each side of zero.
 _FIRST, _GROWTH, _COUNT = 1e-12, 1.1, 774
 _POSITIVE = [*itertools.accumulate([_FIRST] + [_GROWTH] * (_COUNT - 1), float.__mul__)]
-LIMITS = np.sort(np.outer([-1, 1], [*_POSITIVE, sys.float_info.max]).ravel().tolist() + [0.0])
+_EDGES = np.array([*_POSITIVE, sys.float_info.max])
+LIMITS = np.concatenate([-_EDGES[::-1], [0.0], _EDGES])
 _ZEROS = len(LIMITS) // 2 + 1  # The bucket that holds zero.
 
 
@@ -35,7 +36,7 @@ class Histograms(Pass):
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
             with draft.beside(op):
-                result = _summary(*op.inputs)
+                result = _summary(op)
             draft.replace(op, [result])
 
 
@@ -55,7 +56,8 @@ def _rows_that_are_set(op: tf.Operation) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(data, tf.where(rows < 0, -1, places), tf.size(found))
 
 
-def _summary(tag: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+def _summary(op: tf.Operation) -> tf.Tensor:
+    tag, values = op.inputs
     zeros = tf.constant(0.0, tf.float64)
     if _is_sparse(values):
         size, values = values.shape.num_elements(), _rows_that_are_set(values.op)
@@ -65,12 +67,12 @@ def _summary(tag: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     # Of each run of empty buckets, only the last is written.
     is_written = counts + tf.concat([counts[1:], [1]], 0) > 0
     written = tf.reshape(tf.where(is_written), [1, -1])
-    edge = tf.where(zeros > 0, *np.float64([0, sys.float_info.max]))
+    least, most = tf.unstack(tf.where(zeros > 0, np.zeros(2), LIMITS[[-1, 0]]))
     total = tf.reduce_sum(x)
     histogram = _encoded(
         "HistogramProto",
-        min=tf.minimum(tf.reduce_min(x), edge),
-        max=tf.maximum(tf.reduce_max(x), -edge),
+        min=tf.minimum(tf.reduce_min(x), least),
+        max=tf.maximum(tf.reduce_max(x), most),
         num=tf.reduce_sum(counts),
         sum=total,
         sum_squares=2 * tf.nn.l2_loss(x),
@@ -79,7 +81,7 @@ def _summary(tag: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     )
     summary = _encoded("Summary", value=_encoded("Summary.Value", tag=tag, histo=histogram))
     # The kernel refuses NaN and infinity, and so it does their sum, in the same words.
-    refusal = tf.raw_ops.HistogramSummary(tag=tag, values=total)
+    refusal = tf.raw_ops.HistogramSummary(tag=tag, values=total, name=f"{op.name}/sum")
     return summary + tf.strings.substr(refusal, 0, 0)
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from monitrain.compiler import costs
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.passes.base import Pass
+from monitrain.compiler.passes.forms.shapes import known_sizes
 from monitrain.compiler.step import Shapes
 
 
@@ -21,7 +22,7 @@ class BandedLrn(Pass):
         result = op.outputs[0]
         return (
             result.dtype == tf.float32
-            and 0 < (result.shape.with_rank(4)[3] or 0) <= 512
+            and 0 < (known_sizes(result, 4)[3] or 0) <= 512
             and op.get_attr("bias") > 0
             and op.get_attr("alpha") >= 0
             and costs.elements([result], shapes) >= 10_000
@@ -37,7 +38,7 @@ class BandedLrn(Pass):
 
 def _lrn(op: tf.Operation) -> tf.Tensor:
     radius, bias, alpha, beta = map(op.get_attr, ("depth_radius", "bias", "alpha", "beta"))
-    channels = op.outputs[0].shape[3]
+    channels = known_sizes(op.outputs[0], 4)[3]
     band = np.float32(abs(np.subtract.outer(*[np.arange(channels)] * 2)) <= radius)
     image = op.inputs[0 if op.type == "LRN" else 1]
     x = tf.reshape(image, [-1, channels])

@@ -7,6 +7,7 @@ import tensorflow as tf
 from monitrain.compiler import costs
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.passes.base import Pass
+from monitrain.compiler.passes.forms.shapes import known_sizes
 from monitrain.compiler.step import Shapes
 
 
@@ -17,21 +18,20 @@ class ResizeProducts(Pass):
     op_types = ("ResizeBilinearGrad", "ResizeBicubicGrad")
 
     def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
-        gradient, image = op.inputs
-        sizes = [*image.shape.with_rank(4)[1:], *gradient.shape.with_rank(4)[1:]]
+        after, before = (known_sizes(tensor, 4)[1:] for tensor in op.inputs)
         return (
-            image.dtype == tf.float32
-            and None not in sizes
-            and min(sizes) > 0
-            and max(image.shape[1:3]) <= 128
-            and max(gradient.shape[1:3]) <= 1024
-            and costs.elements([gradient], shapes) >= 50_000
+            op.outputs[0].dtype == tf.float32
+            and all(before + after)
+            and max(before[:2]) <= 128
+            and max(after[:2]) <= 1024
+            and costs.elements(op.inputs[:1], shapes) >= 50_000
         )
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
             gradient, image = op.inputs
-            (rows, columns, channels), (height, width, _) = gradient.shape[1:], image.shape[1:]
+            _, rows, columns, channels = known_sizes(gradient, 4)
+            _, height, width, _ = known_sizes(image, 4)
             with draft.beside(op):
                 result = tf.reshape(gradient, [-1, rows, columns * channels])
                 result = _matrix(op, height, rows) @ result

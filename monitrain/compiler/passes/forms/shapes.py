@@ -5,7 +5,38 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from monitrain.compiler.step import Shapes
+
 Size: TypeAlias = Any  # An int, or a scalar int32 tensor.
+
+_MAKE_MORE_ROWS = {"CropAndResize", "GatherNd", "SpaceToBatchND", "Tile", "Transpose", "Where"}
+
+
+def known_sizes(tensor: tf.Tensor, rank: int) -> list[Any]:
+    """Integers and None. Indexing a shape gives `Dimension`s if TensorFlow 1's behaviour is on."""
+    return tensor.shape.with_rank(rank).as_list()
+
+
+def batch_size(tensor: tf.Tensor, shapes: Shapes) -> int | None:
+    """The first size of `tensor`, if it is static or can be followed back to a feed.
+
+    Unlike `costs.sizes`, it does not guess. That matters where a form suits only small inputs.
+    """
+    factor = 1.0
+    while tensor.shape.rank:
+        if (rows := shapes.get(tensor, tensor.shape.as_list())[0]) is not None:
+            return round(rows * factor)
+        op = tensor.op
+        sources = [t for t in op.inputs if t.shape.rank and t.shape.as_list()[0] is None]
+        if not sources or op.type in _MAKE_MORE_ROWS:
+            break
+        if op.type == "Reshape":
+            before, after = (t.shape[1:].num_elements() for t in (sources[0], tensor))
+            if not before or not after:
+                break
+            factor *= before / after
+        tensor = sources[0]
+    return None
 
 
 def shape_of(tensor: tf.Tensor) -> list[Size]:

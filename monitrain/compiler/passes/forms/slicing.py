@@ -7,7 +7,7 @@ import tensorflow as tf
 from monitrain.compiler import costs
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.passes.base import Pass
-from monitrain.compiler.passes.forms.shapes import completed, shape_of
+from monitrain.compiler.passes.forms.shapes import completed, known_sizes, shape_of
 from monitrain.compiler.step import Shapes
 
 
@@ -32,10 +32,10 @@ class SlicePadding(Pass):
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
             shape, begin, _, steps, gradient = op.inputs
-            rank, written = gradient.shape.rank, steps.shape[0]
+            rank, written = gradient.shape.rank, steps.shape.num_elements()
             ellipsis = op.get_attr("ellipsis_mask")
             with draft.beside(op):
-                whole = completed(op.outputs[0].shape.with_rank(rank).as_list(), shape)
+                whole = completed(known_sizes(op.outputs[0], rank), shape)
                 starts = [0] * rank
                 for place in range(written):
                     if (op.get_attr("begin_mask") | ellipsis) >> place & 1:
