@@ -5,9 +5,12 @@ Each is something that is now an error, so adding it to the real module changes 
 
 import collections
 import collections.abc
+import fractions
 import functools
 import inspect
+import math
 import random
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +24,8 @@ def restore() -> None:
             vars(collections).setdefault(name, getattr(collections.abc, name))
     vars(time).setdefault("clock", time.process_time)
     vars(inspect).setdefault("getargspec", _getargspec)
+    vars(fractions).setdefault("gcd", math.gcd)
+    threading.Thread.isAlive = threading.Thread.is_alive  # type: ignore[attr-defined]
     random.sample = _taking_sets(random.sample)
 
 

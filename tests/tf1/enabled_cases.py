@@ -200,6 +200,14 @@ def case_an_array_of_one_number_converts_to_that_number_with_no_notice():
     assert not notices
 
 
+def case_the_standard_library_has_the_names_of_python_3_7():
+    from fractions import gcd
+    from threading import Thread, current_thread
+
+    assert gcd(12, 18) == 6
+    assert current_thread().isAlive() and not Thread().isAlive()
+
+
 failures = {}
 for name, case in list(globals().items()):
     if name.startswith("case_"):
