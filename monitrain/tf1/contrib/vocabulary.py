@@ -4,17 +4,26 @@ Programs read the private attributes, and files saved by 1.15 hold them, so the 
 """
 
 import collections
+import inspect
 import io
 import pickle
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from monitrain.tf1.imports import is_users
+
 # An acronym, one word of a camel-case name, or a plain word.
 TOKENIZER_RE = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z][a-z]+(?=[A-Z])|['\w\-]+")
+_CONTAINERS = {
+    *(("collections", "defaultdict"), ("builtins", "int"), ("numpy", "dtype")),
+    *(("numpy.core.multiarray", "scalar"), ("numpy._core.multiarray", "scalar")),
+    *(("__builtin__", "int"), ("__builtin__", "object"), ("copy_reg", "_reconstructor")),
+}
 
 
 def tokenizer(iterator: Iterable[str]) -> Iterator[list[str]]:
@@ -107,14 +116,38 @@ class VocabularyProcessor:
 
     @classmethod
     def restore(cls, filename: str) -> "VocabularyProcessor":
-        """Read what `save` wrote. It is a pickle, as in 1.15, so it must be a file you trust."""
+        """Read what `save` wrote, here or on 1.15."""
         with tf.io.gfile.GFile(filename, "rb") as file:
-            return _Unpickler(io.BytesIO(file.read())).load()
+            processor = _Unpickler(io.BytesIO(file.read())).load()
+        if isinstance(processor._tokenizer, _Tokenizer):
+            processor._tokenizer = processor._tokenizer.function
+        return processor
 
 
 class _Unpickler(pickle.Unpickler):
-    """Finds the classes of a file from 1.15 here."""
+    """Builds a vocabulary and nothing else, so that opening a file runs no code from it."""
 
     def find_class(self, module: str, name: str) -> Any:
-        moved = module.startswith("tensorflow.contrib.learn.")
-        return super().find_class(__name__ if moved else module, name)
+        is_ours = module == __name__ or module.startswith("tensorflow.contrib.learn.")
+        if is_ours and name in ("VocabularyProcessor", "CategoricalVocabulary", "tokenizer"):
+            return globals()[name]
+        if (module, name) in _CONTAINERS:
+            return super().find_class(module, name)
+        loaded = sys.modules.get(module)
+        function = getattr(loaded, name, None)
+        is_own = inspect.isfunction(function) and function.__module__ == module
+        if is_own and is_users(module, getattr(loaded, "__file__", None)):
+            return _Tokenizer(function)
+        raise pickle.UnpicklingError(
+            f"This vocabulary needs {module}.{name}, and a file may not choose what runs. If that "
+            "is its tokenizer_fn, it must be a function of your own, imported before restore()."
+        )
+
+
+class _Tokenizer:
+    """Holds the program's own function. It is not callable, so the file cannot run it."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: Callable) -> None:
+        self.function = function
