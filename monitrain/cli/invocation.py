@@ -36,6 +36,8 @@ class Invocation:
     Attributes:
         flags: The command's flags. The user's own are in absl's global `FLAGS`.
         given: The flags on the command line and in its flag files, once parsed.
+        program: The words that start this program again.
+        typed: The words after the command's name.
     """
 
     def __init__(
@@ -45,7 +47,7 @@ class Invocation:
         self.flags = flags.FlagValues()
         self.given: FlagTexts = {}
         self.wants_help = bool(HELP & {*typed})
-        self._program, self._summary, self._typed = program, summary, typed
+        self.program, self._summary, self.typed = program, summary, typed
         self._peeked: dict[str, list[str] | None] = {}
         self._arguments = expand(argument for argument in typed if argument not in HELP)
 
@@ -100,7 +102,7 @@ class Invocation:
 
     def command(self, *extra: str) -> str:
         """This command as it was typed, with `extra` arguments, quoted for a shell."""
-        return shlex.join([*self._program, self.name, *self._typed, *extra])
+        return shlex.join([*self.program, self.name, *self.typed, *extra])
 
     def _known(self) -> dict[str, flags.Flag]:
         return {name: values[name] for values in (flags.FLAGS, self.flags) for name in values}
@@ -116,7 +118,7 @@ class Invocation:
             raise UsageError(f"{problem} Add --help to list the flags.") from None
 
     def _show_help(self, operand: str, sections: Mapping[str, Iterable[str]]) -> None:
-        usage = " ".join(filter(None, [shlex.join(self._program), self.name, operand, "[FLAGS]"]))
+        usage = " ".join(filter(None, [shlex.join(self.program), self.name, operand, "[FLAGS]"]))
         for heading, names in sections.items():  # absl lists flags by module, under its name.
             for name in names:
                 self.flags.register_key_flag_for_module(heading, self.flags[name])

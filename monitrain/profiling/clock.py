@@ -30,6 +30,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.seconds: dict[tuple[str, str], float] = collections.defaultdict(float)
+        self._kept = self.seconds.copy()
         self.spans: list[Span] = []
         self._current, self._since = (PYTHON, ""), time.perf_counter()
         self._offset = time.time() - self._since
@@ -37,6 +38,14 @@ class Clock:
     @property
     def is_idle(self) -> bool:
         return self._current[0] == PYTHON
+
+    def keep(self) -> None:
+        """Put the time charged so far beyond the reach of `discard`."""
+        self._kept = self.seconds.copy()
+
+    def discard(self) -> None:
+        """Forget the time since the last `keep`."""
+        self.seconds, self._since = self._kept.copy(), time.perf_counter()
 
     @contextlib.contextmanager
     def doing(self, activity: str, detail: str = "") -> Iterator[None]:

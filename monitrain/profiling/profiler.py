@@ -41,7 +41,7 @@ class Profiler:
         self._seconds, self._when_done, self._stops_training = seconds, when_done, stops_training
         self._clock = Clock()
         self._thread: int | None = None  # That of the first step, which starts the clock.
-        self._done = self._block_is_traced = False
+        self._done = self._block_is_traced = self._after_first_time = False
         self._kinds: dict[Hashable, StepKind] = {}
         self._seen: set[Hashable] = set()
         self._traced: list[Any] | None = None  # The metadata of the step that is being traced.
@@ -57,8 +57,9 @@ class Profiler:
             (Runner, "run", self._run_traced),
             (HookEntry, "begin", self._time_hook),
             (HookDriver, "unwatched_steps", self._unwatched_steps),
-            (HookDriver, "after_run", self._stop_if_done),
+            (HookDriver, "after_run", self._after_hooks),
             (HookDriver, "end", self._timer(activity.NOT_COUNTED)),
+            (HookDriver, "on_exception", self._timer(activity.NOT_COUNTED)),
             (HookDriver, "run_deferred", self._timer(activity.HOOKS, "saving and writing")),
             (FeedChecker, "prepare", self._timer(activity.FEEDING)),
             (TrainingInput, "next_feeds", self._timer(activity.DATA)),
@@ -128,7 +129,9 @@ class Profiler:
             return self._trace(run, options, self._kinds[_IN_BLOCKS], signatures)
         if not is_step or key not in self._seen:
             with self._clock.doing(*self._first_time(key) or [activity.OTHER_RUNS]):
-                return run(options)
+                results = run(options)
+            self._clock.keep()
+            return results
         kind = self._kinds.setdefault(key, StepKind())
         if _wants_trace(kind) and metadata is None:
             return self._trace(run, options, kind, signatures)
@@ -146,9 +149,12 @@ class Profiler:
             self._time(run, self._kinds.setdefault(_IN_BLOCKS, StepKind()), steps)
 
     def _first_time(self, key: Hashable) -> tuple[str, str] | None:
+        self._after_first_time = False
         if key in self._seen:
             return None
         self._seen.add(key)
+        self._clock.discard()  # Its feeds were checked for the first time too.
+        self._after_first_time = True
         return activity.NOT_COUNTED, "first run"
 
     def _time(self, run: Callable[[], Any], kind: StepKind, steps: int) -> Any:
@@ -157,7 +163,7 @@ class Profiler:
             results = run()
         kind.seconds += time.perf_counter() - start
         kind.count, kind.timed = kind.count + steps, kind.timed + steps
-        self._last_step = time.monotonic()
+        self._note_step()
         self._finish_if_enough()
         return results
 
@@ -177,6 +183,7 @@ class Profiler:
             ops: list[OpTime] = [op for each in traced for op in read_trace(each, graph)]
         kind.traces.append(ops)
         kind.count += 1
+        self._note_step()
         return results
 
     def _run_traced(
@@ -202,10 +209,20 @@ class Profiler:
         self._block_is_traced = bool(steps) and _wants_trace(self._kinds.get(_IN_BLOCKS))
         return 0 if self._block_is_traced else steps
 
-    def _stop_if_done(self, usual: Callable[..., None], driver: HookDriver, *args: Any) -> None:
+    def _after_hooks(self, usual: Callable[..., None], driver: HookDriver, *args: Any) -> None:
         usual(driver, *args)
+        if (
+            self._is_measuring and self._after_first_time
+        ):  # A first run's hooks are left out with it.
+            self._clock.discard()
+        elif self._is_measuring:
+            self._clock.keep()
         if self._done and self._stops_training:
             driver.runtime.state.request_stop("profiled")
+
+    def _note_step(self) -> None:
+        self._clock.keep()
+        self._last_step, self._after_first_time = time.monotonic(), False
 
     def _finish_if_enough(self) -> None:
         seconds, kinds = self._clock.seconds, self._kinds.values()
@@ -218,7 +235,7 @@ class Profiler:
                 self._when_done()
 
 
-def _method(wrapper: Callable[..., Any], usual: Callable[..., Any]) -> Callable[..., Any]:
+def _method(wrapper: Any, usual: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: wrapper(usual, *args, **kwargs)
 
 
