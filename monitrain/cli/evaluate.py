@@ -27,15 +27,15 @@ def run(invocation: Invocation) -> None:
         else:
             terminal.say(f"step {step:,}  {listed(metrics)}")
 
-    limit = invocation.flags.max_batches
+    options = {name: invocation.flags[name].value for name in ("max_batches", "averages")}
     if not invocation.flags.watch:
         step = trained_run.chosen_step(invocation, experiment)
         data = trained_run.chosen_data(invocation, experiment)
-        report(step, experiment.trainer().evaluate(data, checkpoint=step, max_batches=limit))
+        report(step, experiment.trainer().evaluate(data, checkpoint=step, **options))
     elif invocation.flags.checkpoint.lower() != "latest":
         raise UsageError("--watch follows the latest checkpoint, so it takes no --checkpoint.")
     else:
         data, trainer = trained_run.chosen_data(invocation, experiment), experiment.trainer()
         from monitrain.trainer.following import follow
 
-        follow(trainer, data, max_batches=limit, report=report)
+        follow(trainer, data, report=report, **options)

@@ -18,5 +18,5 @@ def run(invocation: Invocation) -> None:
     path = loading.expanded(
         invocation.flags.output or os.path.join(str(experiment.config.run_dir), "export")
     )
-    experiment.trainer().export(path, checkpoint=step)
+    experiment.trainer().export(path, checkpoint=step, averages=invocation.flags.averages)
     terminal.say(f"Exported step {step:,} to {path}")

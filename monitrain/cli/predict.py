@@ -36,10 +36,10 @@ def run(invocation: Invocation) -> None:
     ):
         raise UsageError(f"--output={path!r} would overwrite the data. Choose another file.")
     step = trained_run.chosen_step(invocation, experiment)
-    data = trained_run.chosen_data(invocation, experiment)
-    outputs = experiment.trainer().predict(
-        data, checkpoint=step, max_batches=invocation.flags.max_batches
-    )
+    data = trained_run.chosen_data(invocation, experiment, one_set=True)
+    limit, averages = invocation.flags.max_batches, invocation.flags.averages
+    trainer = experiment.trainer()
+    outputs = trainer.predict(data, checkpoint=step, max_batches=limit, averages=averages)
     target = files.absolute(path)
     with files.explained(f"write {path}"):
         files.make_directory(os.path.dirname(target))

@@ -34,6 +34,7 @@ def follow(
     data: Any,
     *,
     max_batches: int | None = None,
+    averages: bool | None = None,
     report: Callable[[int, Mapping[str, Any]], None] = _log,
     check: Callable[[], None] = lambda: None,
 ) -> Result:
@@ -53,7 +54,9 @@ def follow(
             if newest is not None and newest != evaluated:
                 step = newest[0]
                 try:
-                    metrics = trainer.evaluate(data, checkpoint=step, max_batches=limit)
+                    metrics = trainer.evaluate(
+                        data, checkpoint=step, max_batches=limit, averages=averages
+                    )
                 except CheckpointError:
                     if _newest(directory) == newest:
                         raise

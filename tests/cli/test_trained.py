@@ -101,3 +101,37 @@ def test_a_checkpoint_is_used_with_the_parameters_that_made_it(cli):
     cli(f"evaluate {LINE} --run_dir=a --checkpoint=1")
     assert sys.modules["line"].calls[-1]["rate"] == 0.25
     assert "rate=0.25" in cli("inspect a --checkpoint=1").out
+
+
+AVERAGED = """
+import tensorflow.compat.v1 as tf
+import monitrain as mt
+
+def build():
+    x, w = tf.placeholder(tf.float32, [None]), tf.get_variable("w", initializer=0.0)
+    with tf.control_dependencies([w.assign_add(4.0)]):
+        train_op = tf.train.ExponentialMovingAverage(0.75).apply([w])
+    y = x * w
+    return mt.Model(inputs={"x": x}, train_op=train_op, loss=tf.reduce_mean(y), outputs={"y": y})
+
+def load():
+    return {"x": [1.0]}, {"val": {"x": [2.0]}, "hard": {"x": [3.0]}}
+"""
+
+
+def test_several_sets_and_averaged_weights(cli):
+    pathlib.Path("averaged.py").write_text(AVERAGED)
+    run = "--model=averaged.py:build --data=averaged.py:load --run_dir=a"
+    assert "hard/loss" in cli(f"train {run} --eval_averages --keep_best=hard/loss").out
+
+    def evaluated(flags):
+        return json.loads(cli(f"evaluate {run} --json {flags}").out)["metrics"]
+
+    assert evaluated("--checkpoint=best") == {"val/loss": 2, "hard/loss": 3}
+    assert evaluated("--watch --noaverages --split=VAL") == {"loss": 8}
+    assert "val" in cli(f"evaluate {run} --split=vall", 1).err
+    assert "--split" in cli(f"predict {run}", 1).err
+    cli(f"predict {run} --split=hard --noaverages")
+    assert np.load("a/predictions.npz")["y"] == [12]
+    cli(f"export {run} --averages")
+    assert tf.saved_model.load("a/export").signatures["serving_default"](x=tf.ones(1))["y"] == 1

@@ -48,6 +48,9 @@ def forms(x, m):
         "where": tf.where(count > 0, masked / count, 0.0),
         "cond": tf.cond(*guarded),
         "v1 cond": with_v1_control_flow(tf.cond)(*guarded),
+        "guarded selection": tf.cond(count > 0, lambda: mean(x[m > 0]), lambda: 0.0),
+        "decided by no data": tf.cond(decay > 0, lambda: tf.sin(decay), lambda: 0.0) + mean(x),
+        "dot": tf.einsum("bt,bt->", x, m) / count,
         "function": tf.function(lambda x, m: total(x * m) / total(m), autograph=False)(x, m),
     }
 

@@ -49,7 +49,9 @@ class Formulas:
         self._terms = terms.in_order(self._roots.values())
         leaves = [term for term in self._terms if not term.operands]
         wanted = (tensor for leaf in leaves for tensor in (leaf.tensor, leaf.weight))
-        self.fetches = list(dict.fromkeys(tensor for tensor in wanted if tensor is not None))
+        self._wanted = list(dict.fromkeys(tensor for tensor in wanted if tensor is not None))
+        # The result of a cond can be fetched only through another op.
+        self.fetches = [t if t.graph.is_fetchable(t) else tf.identity(t) for t in self._wanted]
         self.doubts = {
             name: term.doubt
             for name, root in self._roots.items()
@@ -59,7 +61,7 @@ class Formulas:
 
     def combine(self, rows: Sequence[Sequence[Any]], sizes: Sequence[int]) -> dict[str, float]:
         """The metrics, from each batch's values of `fetches` and its number of examples."""
-        columns = dict(zip(self.fetches, zip(*rows, strict=True), strict=True))
+        columns = dict(zip(self._wanted, zip(*rows, strict=True), strict=True))
         values: dict[Term, Any] = {}
         with np.errstate(all="ignore"):
             for term in self._terms:
@@ -152,10 +154,10 @@ class _Reader:
             return _Rows(tensor)
         if tensor in self._fed or op not in self._varying:
             return terms.constant(tensor)
+        if op.type in ("L2Loss", "Einsum") and tensor.shape.rank == 0:
+            return terms.reduced("Sum", tensor, is_scaled_mean=all(map(_is_fixed, op.inputs)))
         if tensor.shape.rank != 0 or reads_input(op):
             return _Rows(tensor)
-        if op.type == "L2Loss":
-            return terms.reduced("Sum", tensor, is_scaled_mean=_is_fixed(op.inputs[0]))
         if (counts := _counts_examples(tensor)) is not None:
             return terms.reduced("Sum", tensor) if counts else terms.constant(tensor)
         return _unknown(tensor)

@@ -1,6 +1,6 @@
 """Opens the small conds and calls at the end of a metric, such as `cond(count > 0, mean, zero)`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import tensorflow as tf
 
@@ -20,6 +20,7 @@ from monitrain.runtime.evaluation.terms import ARITHMETIC
 _SAFE = ARITHMETIC - {"CheckNumerics", "CheckNumericsV2", "Reshape", "Squeeze"} | {
     *("Const", "Size", "Shape", "Rank", "Range", "NoOp"),
 }
+_BOOLEAN_MASK = {"Where", "GatherV2", "GatherNd", "Reshape", "Squeeze", "StridedSlice", "Prod"}
 
 
 def inlined(tensor: tf.Tensor) -> tf.Tensor | None:
@@ -39,13 +40,18 @@ def inlined(tensor: tf.Tensor) -> tf.Tensor | None:
     return None
 
 
+def _can_run_unguarded(ops: Collection[tf.Operation]) -> bool:
+    others = {op.type for op in ops} - _SAFE
+    return not others or ("Where" in others and others <= _BOOLEAN_MASK)
+
+
 def _called(
     result: tf.Tensor, name: str, arguments: Sequence[tf.Tensor], *, is_guarded: bool
 ) -> tf.Tensor | None:
     body = open_function(result.graph, name)
     output = body.outputs[result.value_index]
     ops = upstream([output], body.inputs)
-    if any(op.type not in _SAFE if is_guarded else is_stateful(op) for op in ops):
+    if any(map(is_stateful, ops)) or (is_guarded and not _can_run_unguarded(ops)):
         return None
     return copy_ops(ops, zip(body.inputs, arguments, strict=True), control=False)[output]
 
@@ -55,7 +61,7 @@ def _merged(merge: tf.Operation) -> tf.Tensor | None:
     reached = walk([merge], lambda op: [] if op.type == "Switch" else predecessors(op))
     switches = [op for op in reached if op.type == "Switch"]
     ops = [op for op in reached if op.type != "Switch" and op is not merge]
-    if not switches or any(op.type not in _SAFE for op in ops):
+    if not switches or not _can_run_unguarded(ops):
         return None
     unswitched = [(output, op.inputs[0]) for op in switches for output in op.outputs]
     copies = copy_ops(ops, unswitched, control=False)

@@ -120,7 +120,7 @@ class BatchRunner:
 
         def copied(part: Any) -> Any:
             found = self._setup.checker.flatten(part)
-            return by_id[id(found[0])] if len(found) == 1 else part
+            return by_id.get(id(found[0]), part) if len(found) == 1 else part
 
         return tf.nest.map_structure(copied, fetches, expand_composites=True)
 
