@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from monitrain.graph import source_line
+from monitrain.graph import PLAIN_CALLS, source_line
 
 _LABEL = re.compile(r".*? = (\w+)\((.*)\)")
 _ADDED_PREFIX = re.compile(r"^(monitrain_private_\d+/|ConstantFolding/|ArithmeticOptimizer/)+")
@@ -28,7 +28,18 @@ class OpTime(NamedTuple):
     duration: int
 
 
-def read_trace(metadata: tf.compat.v1.RunMetadata, graph: tf.Graph) -> Iterator[OpTime]:
+def read_trace(metadata: tf.compat.v1.RunMetadata, graph: tf.Graph) -> list[OpTime]:
+    """Each op once. A function that ran as one op has its body in the trace too, with no line."""
+    ops = list(_all_ops(metadata, graph))
+    calls = [op for op in ops if op.type in PLAIN_CALLS or not hasattr(tf.raw_ops, op.type)]
+    return [op for op in ops if op.line or not any(_is_inside(op, call) for call in calls)]
+
+
+def _is_inside(op: OpTime, call: OpTime) -> bool:
+    return op is not call and 0 <= op.start - call.start <= call.duration - op.duration
+
+
+def _all_ops(metadata: tf.compat.v1.RunMetadata, graph: tf.Graph) -> Iterator[OpTime]:
     for device in metadata.step_stats.dev_stats:
         origins: dict[str, tuple[str | None, bool]] = {}
         for node in sorted(device.node_stats, key=lambda node: node.all_start_micros):
