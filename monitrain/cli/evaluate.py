@@ -27,15 +27,16 @@ def run(invocation: Invocation) -> None:
         else:
             terminal.say(f"step {step:,}  {listed(metrics)}")
 
-    options = {name: invocation.flags[name].value for name in ("max_batches", "averages")}
+    limit, averages = invocation.flags.max_batches, invocation.flags.averages
     if not invocation.flags.watch:
         step = trained_run.chosen_step(invocation, experiment)
         data = trained_run.chosen_data(invocation, experiment)
-        report(step, experiment.trainer().evaluate(data, checkpoint=step, **options))
+        trainer = experiment.trainer()
+        report(step, trainer.evaluate(data, checkpoint=step, max_batches=limit, averages=averages))
     elif invocation.flags.checkpoint.lower() != "latest":
         raise UsageError("--watch follows the latest checkpoint, so it takes no --checkpoint.")
     else:
         data, trainer = trained_run.chosen_data(invocation, experiment), experiment.trainer()
         from monitrain.trainer.following import follow
 
-        follow(trainer, data, report=report, **options)
+        follow(trainer, data, max_batches=limit, averages=averages, report=report)

@@ -7,14 +7,10 @@ from typing import Any
 from tensorflow.compat import v1
 
 from monitrain.config import Config
-from monitrain.data.eval_sets import named_sets
 from monitrain.errors import UsageError
-from monitrain.graph import reads_input, state_read, state_written, upstream
-from monitrain.graph.averages import has_unused_averages
 from monitrain.hooks import CheckpointSaverHook, EvalHook, StopAtStepHook
 from monitrain.hooks.evaluation import EvalSetHook
 from monitrain.hooks.summaries import BoardHook
-from monitrain.measures import measures
 from monitrain.runtime.entry import is_known
 from monitrain.session.savers import saver_for
 from monitrain.trainer.counting import HookCountsHook
@@ -39,8 +35,8 @@ def step_hooks(
         hooks.append(StopAtStepHook(last_step=config.last_step))
     stops = [hook for hook in given if isinstance(hook, StopAtStepHook)]
     hooks += [*stops, TrainMetricsHook(program, data, config.log_every_steps)]
-    writes_summaries = config.run_dir and config.log_every_steps and config.graph_summaries
-    if writes_summaries and v1.get_collection("summaries"):
+    summaries = config.graph_summaries and v1.get_collection("summaries")
+    if config.run_dir and config.log_every_steps and summaries:
         train_events = os.path.join(config.run_dir, "train")
         hooks.append(GraphSummariesHook(program, train_events, config.log_every_steps))
     hooks += evaluations
@@ -50,34 +46,6 @@ def step_hooks(
         hooks.insert(hooks.index(data) + 1, counts)
         hooks.append(counts)
     return hooks
-
-
-def evaluation_hooks(program: Program, config: Config, eval_data: Any) -> list[EvalHook]:
-    """One for each set of `eval_data`, or one for an evaluation's own input inside the graph."""
-    model = program.model
-    fetches = program.checker.flatten(measures(model.loss, model.metrics))
-    if eval_data is None and not (config.eval_every_steps and _reads_own_input(fetches, program)):
-        return []
-    if config.eval_averages is None and has_unused_averages(fetches):
-        program.notes.append(
-            "Evaluation uses the weights, and not the moving averages that the graph keeps of "
-            "them. Choose with eval_averages=True or False."
-        )
-    options: dict[str, Any] = {
-        "every_steps": config.eval_every_steps,
-        "batch_size": config.batch_size,
-        "max_batches": config.eval_max_batches,
-        "averages": bool(config.eval_averages),
-    }
-    if sets := named_sets(eval_data, model.inputs):
-        return [EvalSetHook(data=data, name=name, **options) for name, data in sets.items()]
-    return [EvalHook(data=eval_data, **options)]
-
-
-def _reads_own_input(fetches: Sequence[Any], program: Program) -> bool:
-    sources = state_written(filter(reads_input, upstream(fetches)))
-    training = upstream(program.checker.flatten(program.model.runs))
-    return bool(sources) and sources.isdisjoint(state_read(training))
 
 
 def writing_hooks(

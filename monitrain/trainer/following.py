@@ -1,21 +1,20 @@
 """Evaluates a run's checkpoints as they appear, from a process of its own."""
 
 import contextlib
-import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from monitrain import checkpoints, records
 from monitrain.config import Config
-from monitrain.data import kept
 from monitrain.errors import CheckpointError
 from monitrain.hooks.summaries import mark_start, open_writer, write_scalars
 from monitrain.result import Result
 from monitrain.runtime.shared import Runtime
 from monitrain.trainer import record
+from monitrain.trainer.evaluations import KeptBatches
 
 if TYPE_CHECKING:
     from monitrain.trainer import Trainer
@@ -46,7 +45,7 @@ def follow(
     """
     directory, run = str(trainer.config.run_dir), Runtime()
     limit = max_batches or trainer.config.eval_max_batches
-    data, evaluated, metrics = _rereadable(data, limit), None, {}
+    data, evaluated, metrics = KeptBatches().rereadable(data, limit), None, {}
     with contextlib.closing(run.resources):
         while True:
             ended = _ending(trainer.config)  # First, so that no checkpoint can come after it.
@@ -69,12 +68,6 @@ def follow(
             else:
                 check()
                 time.sleep(_LOOK_SECS)
-
-
-def _rereadable(data: Any, limit: int | None) -> Any:
-    if isinstance(data, Mapping) and any(isinstance(each, Iterator) for each in data.values()):
-        return {name: _rereadable(each, limit) for name, each in data.items()}
-    return kept(itertools.islice(data, limit)) if isinstance(data, Iterator) else data
 
 
 def _record(run: Runtime, directory: str, step: int, metrics: Mapping[str, Any], data: Any) -> None:

@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import itertools
 import logging
 import os
 import secrets
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,21 +19,20 @@ from monitrain.cluster import read_layout
 from monitrain.cluster.roles import Role
 from monitrain.compiler.precision import with_mixed_precision
 from monitrain.config import Config
-from monitrain.data import Source, kept, open_source
+from monitrain.data import Source, open_source
 from monitrain.data.eval_sets import named_sets
 from monitrain.errors import UsageError
 from monitrain.hooks import EvalHook
-from monitrain.hooks.evaluation import EvalSetHook
 from monitrain.hooks.validator import rules_of
 from monitrain.model import Model
 from monitrain.result import Result
 from monitrain.runtime.entry import is_known
-from monitrain.runtime.metrics import MetricLog
 from monitrain.session.upgrade import upgraded
 from monitrain.trainer import preflight, record
-from monitrain.trainer.assembly import evaluation_hooks, step_hooks, writing_hooks
+from monitrain.trainer.assembly import step_hooks, writing_hooks
 from monitrain.trainer.building import Facts
 from monitrain.trainer.checking import Report, foresee_plan
+from monitrain.trainer.evaluations import KeptBatches, evaluation_hooks, final_metrics
 from monitrain.trainer.inference import Inference
 from monitrain.trainer.input import TrainingInput
 from monitrain.trainer.program import Program
@@ -92,7 +90,7 @@ class Trainer:
         self._saved: tuple[list[Any], SavedWeights] | None = None
         self._drawn_seed = secrets.randbits(31)
         self._peeked: tuple[Any, Source] | None = None
-        self._kept_batches: dict[int, tuple[Any, list[Any]]] = {}
+        self._kept_batches = KeptBatches()
         self._memory = f"ram://monitrain-{secrets.token_hex(8)}"
         weakref.finalize(self, _forget, self._memory).atexit = False
 
@@ -259,7 +257,7 @@ class Trainer:
                 "last_step or epochs.",
                 *(state.step, state.stop_reason),
             )
-        metrics = _final_metrics(runtime.metrics, self._evaluations)
+        metrics = final_metrics(runtime.metrics, self._evaluations)
         result = Result(state.step, str(state.stop_reason), metrics, runtime.metrics.history, path)
         if config.run_dir and role.is_chief:
             record.write_result(config.run_dir, result)
@@ -293,21 +291,24 @@ class Trainer:
             )
             role.extend(program)
             stack.enter_context(editing(program.graph))
-            inputs, eval_data = (
-                TrainingInput(program, source, config),
-                self._keep(eval_data, program),
-            )
-            self._evaluations = evaluation_hooks(program, config, eval_data)
+            inputs = TrainingInput(program, source, config)
+            self._evaluations = self._evaluation_hooks(program, eval_data, role)
             for hook in self._evaluations:
                 stack.callback(hook.release_data)
-            if config.eval_every_steps and not self._evaluations and role.is_chief:
-                logger.warning("eval_every_steps has no effect, as there is no eval_data.")
             hooks = step_hooks(program, inputs, config, given, self._evaluations)
             for hook in hooks:
                 if isinstance(hook, EvalHook):
                     hook.session_config = self.session_config
             rules = [*self.feed_rules, *rules_of(listed)]
             yield Training(program, inputs, hooks, role, config, self.session_config, rules)
+
+    def _evaluation_hooks(self, program: Program, data: Any, role: Role) -> list[EvalHook]:
+        config = self.config
+        data = self._kept_batches.rereadable(data, config.eval_max_batches, program.model.inputs)
+        hooks = evaluation_hooks(program, config, data)
+        if config.eval_every_steps and not hooks and role.is_chief:
+            logger.warning("eval_every_steps has no effect, as there is no eval_data.")
+        return hooks
 
     def _open(self, data: Any, seed: int, role: Role) -> Source:
         peeked, self._peeked = self._peeked, None
@@ -323,24 +324,6 @@ class Trainer:
             shard=role.shard,
             session_config=self.session_config,
         )
-
-    def _keep(self, data: Any, program: Program) -> Any:
-        """Evaluation data with its iterators' batches kept, for both `check` and `train`."""
-        if sets := named_sets(data, program.model.inputs):
-            return {name: self._keep(each, program) for name, each in sets.items()}
-        if not isinstance(data, Iterator):
-            return data
-        if id(data) not in self._kept_batches:
-            batches = kept(itertools.islice(data, self.config.eval_max_batches))
-            self._kept_batches[id(data)] = data, batches
-        return self._kept_batches[id(data)][1]
-
-
-def _final_metrics(log: MetricLog, evaluations: Sequence[EvalHook]) -> dict[str, float]:
-    if not any(isinstance(hook, EvalSetHook) for hook in evaluations):
-        return log.latest("eval/" if evaluations else "train/")
-    latest = log.latest()
-    return {k: latest[k] for hook in evaluations for k in latest if k.startswith(f"{hook.name}/")}
 
 
 def _forget(directory: str) -> None:
