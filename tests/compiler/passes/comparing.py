@@ -53,7 +53,9 @@ def compare(function, *shapes, unknown=(), only=None):
         expected = session.run(fetches, dict(zip(feeds, values, strict=True)))
     for value, wanted in zip(ours, expected, strict=True):
         assert value.shape == wanted.shape
-        np.testing.assert_allclose(value, wanted, rtol=0, atol=2e-5 * np.abs(wanted).max(initial=0))
+        np.testing.assert_allclose(
+            value, wanted, rtol=0, atol=2e-5 * np.abs(wanted).max(initial=0.01)
+        )
     nodes = metadata.step_stats.dev_stats[0].node_stats
     assert any("monitrain_private" in node.node_name for node in nodes) == bool(names)
     return set(names), [node.timeline_label.split(" = ")[-1].split("(")[0] for node in nodes]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitrain._tf.runtime import onednn_enabled
-from monitrain.compiler.passes.forms import conv_forms as forms
+from monitrain.compiler.passes import forms
 from monitrain.compiler.passes.forms.convolution import Convolution
 from tests.compiler.passes.comparing import compare
 from tests.compiler.test_passes import control_flow, repeated
@@ -39,6 +39,8 @@ CASES = {
     "explicit": (conv(1, EXPLICIT), (2, 9, 9, 8), (3, 3, 8, 8), [1, 2], [forms.PaddedApart]),
     "dilated": (conv(dilations=[1, 40]), (2, 1, 300, 8), (1, 3, 8, 8), [2], [forms.PaddedApart]),
     "small": (conv(2), (4, 9, 9, 3), (3, 3, 3, 8), [0], [forms.Small]),
+    "1x1": (conv(), (2, 9, 9, 8), (1, 1, 8, 4), [0, 1], [forms.Pointwise]),
+    "dense": (conv(1, "VALID"), (16, 2, 2, 400), (2, 2, 400, 800), [], [forms.Folded]),
     "ordinary": (conv(), (8, 16, 16, 16), (3, 3, 16, 16), [0], []),
     "groups": (conv(), (2, 1, 200, 16), (1, 15, 8, 16), [], []),
 }
@@ -115,6 +117,8 @@ def convolutions(draw):
         size[0], spare[0], padding = 1, 0, draw(st.sampled_from(["SAME", "VALID"]))
     if isinstance(form, forms.Folded):
         spare[1], padding = 0, "VALID"
+    if isinstance(form, forms.Pointwise):
+        size, strides, padding = [1, 1], [1, 1], "SAME"
     image = [(k - 1) * d + 1 + more for k, d, more in zip(size, dilations, spare, strict=True)]
     channels = pair(1, 3)
     unknown = [0] if isinstance(form, forms.Patches | forms.Folded) else [0, 2]

@@ -91,3 +91,23 @@ def test_a_slice_whose_start_is_computed():
         return tf.ensure_shape(x[:, start : start + 90], [20, 90, 32])
 
     assert compare(function, (20, 100, 32))[0] == {forms.SlicePadding.name}
+
+
+@pytest.mark.skipif(not onednn_enabled(), reason="Eigen does not copy the matrix")
+def test_a_wide_dense_layer():
+    names, _ = compare(tf.matmul, (20, 1300), (1300, 1000))
+    assert names == {forms.TransposedWeights.name}
+
+
+@pytest.mark.parametrize(
+    ("function", "rewritten"),
+    [
+        (lambda x, bias: tf.tanh(x + bias), True),
+        (lambda x, bias: tf.reduce_mean(x, [0, -2]) * bias, True),
+        (lambda x, bias: tf.reduce_sum(x, [1, 0], keepdims=True) * bias, True),
+        (lambda x, bias: tf.reduce_sum(x, 1) * bias, False),
+    ],
+)
+def test_sums_of_columns(function, rewritten):
+    names, _ = compare(function, (2, 4000, 256), (256,), unknown=[0])
+    assert (forms.ColumnSums.name in names) == rewritten

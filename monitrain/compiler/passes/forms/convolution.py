@@ -85,6 +85,12 @@ class Convolution:
         """The description alone."""
         return dataclasses.replace(self, image=tuple(map(static, self.image)), given={})
 
+    def typical(self) -> "Convolution":
+        """This description, with a usual size for each that is unknown."""
+        usual = (64, self.span(0) + 255, self.span(1) + 255, None)
+        sizes = zip(self.image, usual, strict=True)
+        return dataclasses.replace(self, image=tuple(b if a is None else a for a, b in sizes))
+
     def span(self, axis: int) -> int:
         """How much of the image's height (0) or width (1) the filter covers."""
         return (self.filter[axis] - 1) * self.dilations[axis] + 1
