@@ -8,10 +8,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.client import _pywrap_tf_session as c_library
 from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.framework import tensor_util
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
 from monitrain._tf.graph import function_def
@@ -25,7 +27,7 @@ _start_flushing = getattr(_library, "_ZN3tsl4port19ScopedFlushDenormalC1Ev", Non
 _stop_flushing = getattr(_library, "_ZN3tsl4port31ScopedRestoreFlushDenormalStateD1Ev", None)
 _SavedMode = ctypes.c_char * 16
 
-_PRIVATE_SCOPE = re.compile(r"monitrain_private_\d+/")
+_PRIVATE_SCOPE = re.compile(r"monitrain_private_\d+/|/iteration_\d+(?=}})")
 _scope_numbers = itertools.count()
 
 
@@ -48,6 +50,16 @@ def xla_barrier(*tensors: tf.Tensor) -> list[tf.Tensor]:
     attrs = {"T": tf.compat.v1.AttrValue(list=types)}
     graph = tf.compat.v1.get_default_graph()
     return graph.create_op("XlaOptimizationBarrier", list(tensors), attrs=attrs).outputs
+
+
+def evaluate_constants(
+    op_type: str, attrs: Mapping[str, Any], inputs: Sequence[np.ndarray]
+) -> list[np.ndarray] | None:
+    """The outputs of one op, from its own kernel, with no session. None if it fails."""
+    with tf.Graph().as_default() as graph:
+        op = graph.create_op(op_type, list(map(tf.constant, inputs)), attrs=dict(attrs))
+    results = list(map(tensor_util.try_evaluate_constant, op.outputs))
+    return None if any(result is None for result in results) else list(map(np.asarray, results))
 
 
 def private_scope() -> str:

@@ -6,7 +6,7 @@ saved or exported from it, and the seeds of the ops that the user adds later, st
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -14,8 +14,10 @@ import tensorflow as tf
 from monitrain._tf import rewiring
 from monitrain._tf.compiler import Endpoints, extend_session, private_scope
 from monitrain._tf.graph import function_def
+from monitrain.compiler.step import Shapes
 from monitrain.graph import (
     ENTERS,
+    VARIABLES,
     Fetch,
     Frames,
     Signature,
@@ -23,6 +25,7 @@ from monitrain.graph import (
     downstream,
     draws,
     functions_under,
+    is_random_type,
     upstream,
 )
 
@@ -30,31 +33,51 @@ from monitrain.graph import (
 class Draft:
     """A copy of the ops of `signature`, in a graph of its own, with the same static shapes.
 
+    Args:
+        shapes: The only shapes that these feeds will have.
+        copier: Makes the copy, as a `fusion.fixed_copy.FixedCopy`.
+
     Attributes:
         graph: Where the copies are, and where new ops go.
         feeds: Placeholders that stand for the signature's feeds. More may be appended.
         fetches: The copies of the signature's fetches, or what has replaced them.
     """
 
-    def __init__(self, source: tf.Graph, signature: Signature) -> None:
+    def __init__(
+        self,
+        source: tf.Graph,
+        signature: Signature,
+        shapes: Shapes | None = None,
+        copier: Callable[..., Any] | None = None,
+    ) -> None:
         self._source = source
         self.graph = tf.Graph()
         with self.graph.as_default():
             with self.graph.name_scope("monitrain_fed"):
                 self.feeds = [
-                    tf.compat.v1.placeholder(feed.dtype.base_dtype, feed.shape)
-                    for feed in signature.feeds
+                    tf.compat.v1.placeholder(t.dtype.base_dtype, (shapes or {}).get(t, t.shape))
+                    for t in signature.feeds
                 ]
             fed = list(zip(signature.feeds, self.feeds, strict=True))
-            self._copies = copy_ops(signature.ops, fed, edit=self._keep_frame)
-        self.fetches: list[Fetch] = [self._copies[fetch] for fetch in signature.fetches]
+            if copier:
+                self._copies = copier(signature.ops, fed)
+                self._every_copy = self._copies.copies
+            else:
+                self._copies = copy_ops(signature.ops, fed, edit=self._keep_frame)
+                self._every_copy = {op: [self._copies[op]] for op in signature.ops}
+            self.fetches: list[Fetch] = [self._copies[fetch] for fetch in signature.fetches]
         self._fed = {stand_in.op: feed for feed, stand_in in fed}
-        self._originals = {self._copies[op]: op for op in signature.ops}
-        self._unedited = {op: op.node_def for op in [*self._originals, *self._fed]}
+        self._originals = {c: op for op, copies in self._every_copy.items() for c in copies}
+        same = filter(self._is_connected_alike, self._originals) if copier else self._originals
+        self._unedited = {op: _content(op) for op in [*same, *self._fed]}
 
     def copy_of(self, original: Fetch) -> Any:
         """The copy of one of the user's ops or tensors."""
         return self._copies[original]
+
+    def copies_of(self, original: tf.Operation) -> list[tf.Operation]:
+        """The copies of one of the user's ops. A `copier` may have made none, or many."""
+        return self._every_copy.get(original, [])
 
     def ops(self) -> Collection[tf.Operation]:
         """The ops that the run needs as it now stands."""
@@ -64,7 +87,7 @@ class Draft:
     def beside(self, op: tf.Operation) -> Iterator[None]:
         """Build ops that run where `op` does: on its device, in its v1 loop, after the same ops."""
         in_loop = op.inputs and op.type not in ENTERS and Frames().enter_of(op)
-        with self.graph.as_default(), self.graph.device(op.device):
+        with self.graph.as_default(), self.graph.device(op.device), tf.name_scope(f"{op.name}/"):
             # A constant joins the frame of a v1 loop only through a control edge.
             anchors = [tf.identity(tensor).op for tensor in op.inputs] if in_loop else []
             with self.graph.control_dependencies(op.control_inputs + anchors):
@@ -74,26 +97,32 @@ class Draft:
         """Make all that reads, fetches or waits for `op` use `outputs`, which must not need it."""
         with self.graph.as_default():
             done = tf.group([tf.identity(output) for output in outputs])
-        for old, new in zip(op.outputs, outputs, strict=True):
+        self.replace_tensors(dict(zip(op.outputs, outputs, strict=True)))
+        rewiring.move_waiters(op, done)
+        self.fetches = [done if fetch is op else fetch for fetch in self.fetches]
+
+    def replace_tensors(self, moved: Mapping[tf.Tensor, tf.Tensor]) -> None:
+        """Make all that reads or fetches a key of `moved` use its value."""
+        for old, new in moved.items():
             new.set_shape(old.shape)
             rewiring.move_consumers(old, new)
-        rewiring.move_waiters(op, done)
-        moved = dict(zip([op, *op.outputs], [done, *outputs], strict=True))
         self.fetches = [moved.get(fetch, fetch) for fetch in self.fetches]
 
     def install(self, session: tf.compat.v1.Session) -> "Installed":
         """Give `session` the new and the edited ops, with all that follows from them.
 
-        A random op is never given twice, as the session would start its numbers again. It stays
-        the user's, and only for this run is it connected to its new inputs.
+        A seeded random op is never given twice, as the session would start its numbers again. It
+        stays the user's, and only for this run is it connected to its new inputs.
         """
         needed = dict.fromkeys([*self.ops(), *(feed.op for feed in self.feeds)])
-        random = set(filter(draws, needed))
-        if random != set(filter(draws, self._originals)):
+        random = set(filter(keeps_numbers, needed))
+        if random != set(filter(keeps_numbers, self._originals)):
             raise ValueError("the run no longer has the same random ops")
         others = {op: None for op in needed if op not in random}
-        edited = [op for op in others if op.node_def != self._unedited.get(op)]
+        edited = [op for op in others if _content(op) != self._unedited.get(op)]
         new = downstream(edited, others)
+        if copied := [op.name for op in new if op.type in VARIABLES]:
+            raise ValueError(f"the variable {copied[0]} waits for an op that has changed")
         scope = private_scope()
         names = {op: self._originals[op].name for op in needed if op in self._originals}
         names |= {op: scope + op.name for op in new}
@@ -122,10 +151,39 @@ class Draft:
             node.attr["_class"].CopyFrom(attrs["_class"])
         return node
 
+    def _is_connected_alike(self, copy: tf.Operation) -> bool:
+        """Whether `copy` reads and waits for the copies of just what its original does."""
+        original, originals = self._originals[copy], self._originals
+
+        def source(tensor: tf.Tensor) -> tf.Tensor | None:
+            op = originals.get(tensor.op)
+            return self._fed.get(tensor.op) if op is None else op.outputs[tensor.value_index]
+
+        awaited = {originals.get(other) for other in copy.control_inputs}
+        return all(
+            source(a) is b for a, b in zip(copy.inputs, original.inputs, strict=True)
+        ) and awaited == set(original.control_inputs)
+
     def _keep_frame(self, node: Any) -> None:
         """The edited part of a v1 loop runs in one frame with the part that is not edited."""
         if node.op in ENTERS and (original := rewiring.find_op(self._source, node.name)):
             node.attr["frame_name"].s = original.get_attr("frame_name")
+
+
+def is_unseeded(op: tf.Operation) -> bool:
+    """Whether `op` is a random op that draws other numbers in every session."""
+    return is_random_type(op.type) and (op.get_attr("seed"), op.get_attr("seed2")) == (0, 0)
+
+
+def keeps_numbers(op: tf.Operation) -> bool:
+    """Whether `op` draws random numbers that a program may expect to be the same each time."""
+    return draws(op) and not is_unseeded(op)
+
+
+def _content(op: tf.Operation) -> Any:
+    node = op.node_def
+    node.attr.pop("_has_manual_control_dependencies", None)  # Set once another op waits for it.
+    return node
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import tensorflow as tf
 
-from monitrain.compiler import passes
+from monitrain.compiler import fusion, passes
 from monitrain.compiler.backends.xla.obstacles import obstacles
 from monitrain.compiler.step import Step
 from monitrain.graph import may_wait, op_types
@@ -45,6 +45,7 @@ def plan_step(step: Step, config: tf.compat.v1.ConfigProto | None = None) -> Pla
     ops = [op for run in step.runs for op in run.ops]
     types = op_types(ops)
     applied = passes.names(step.runs, step.shapes, config)
+    applied += fusion.names(step.runs, step.shapes, config)
     one_by_one = list(_needs_single_steps(ops, types))
     if found := (*one_by_one, *obstacles(step, config)):
         return Plan("step" if one_by_one else "loop", found[0], 0, applied, found)

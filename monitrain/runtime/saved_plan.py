@@ -24,12 +24,18 @@ class SavedPlan:
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._watchers: dict[str, bool] = {}
         self._origin: int | None = None
+        self._began: int | None = None
         self._compile_from: int | None = None
         self._digest: str | None = None
 
     def usual_shapes(self, shapes: Shapes) -> Shapes:
         """The shapes of the run's first step. A resume may start at an uneven last batch."""
         return {feed: self._shapes.setdefault(feed.name, shape) for feed, shape in shapes.items()}
+
+    def first_step(self, step: int) -> int:
+        """The step at which the run began, which is `step` unless this is a resume."""
+        self._began = step if self._began is None else self._began
+        return self._began
 
     def compiles_with(self, watchers: str, verdict: bool) -> bool:
         """Whether steps are compiled although these hooks see every one."""
@@ -54,6 +60,7 @@ class SavedPlan:
             "shapes": {name: list(shape) for name, shape in self._shapes.items()},
             "watchers": self._watchers,
             "origin": self._origin,
+            "began": self._began,
             "compile_from": self._compile_from,
             "digest": self._digest,
             "verified": self.verified,
@@ -67,4 +74,4 @@ class SavedPlan:
         # The first release stored none of the rest, and counted the delay from step 0.
         self._origin, self._compile_from = state.get("origin", 0), state.get("compile_from")
         self._digest, self.fallback = state.get("digest"), state.get("fallback")
-        self.verified = state.get("verified", False)
+        self.verified, self._began = state.get("verified", False), state.get("began")

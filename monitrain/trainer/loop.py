@@ -93,6 +93,8 @@ class Loop:
         runs = self._planner.prepare(feeds, request.requests[1:], request.step)
         if self._planned is not stepper:
             self._plan(stepper, feeds, request)
+            session, counter = self._runtime.session, stepper.global_step.tensor
+            self._planner.schedule_fusion(session, runs, counter, self._state.step)
         observed -= feeds[:observed].count(None)
         results = stepper.run(runs, request.options, request.metadata, observed=observed)
         self._input.advance(1)

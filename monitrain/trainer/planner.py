@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from monitrain.compiler import costs
+from monitrain.compiler import costs, fusion
 from monitrain.compiler.plan import Plan, plan_step
 from monitrain.compiler.step import Step
 from monitrain.errors import FeedError
@@ -101,6 +101,14 @@ class Planner:
     def blocks(self, session: tf.compat.v1.Session, choice: Choice) -> Blocks | None:
         compile_from = choice.plan.first_step if choice.plan.path == "xla" else math.inf
         return Blocks(session, choice.step, compile_from, self.saved) if choice.step else None
+
+    def schedule_fusion(
+        self, session: tf.compat.v1.Session, runs: Sequence[Prepared], counter: Any, step: int
+    ) -> None:
+        """Have the global step, `counter`, decide from when steps like `runs` are fused."""
+        shapes = {feed: shape for run in runs for feed, shape in _shapes_of(run).items()}
+        fetches, usual = self.checker.flatten(self.program.runs), self.saved.usual_shapes(shapes)
+        fusion.follow_global_step(session, fetches, usual, counter, self.saved.first_step(step))
 
     def _obstacles(self) -> list[str]:
         """Why steps must go one by one, whatever their ops."""

@@ -11,6 +11,7 @@ import tensorflow as tf
 from monitrain._tf.compiler import Endpoints, PreparedRun, session_config
 from monitrain.compiler import costs, passes
 from monitrain.compiler.draft import Draft
+from monitrain.compiler.fusion import FUSED, FedShapes, Fusion
 from monitrain.compiler.step import Shapes
 from monitrain.graph import Signature, op_of
 
@@ -34,6 +35,15 @@ def supports(signature: Signature, graph: tf.Graph) -> bool:
     )
 
 
+def _or_else(plain: Any, choose: Callable[..., Any], *arguments: Any) -> Any:
+    """A fault in choosing a faster form must not stop a correct program."""
+    try:
+        return choose(*arguments)
+    except Exception as error:
+        logger.warning("Running the ops as written, as no faster form could be chosen: %r", error)
+        return plain
+
+
 class SessionCall:
     """The prepared forms of one signature: one for each choice of passes that its shapes make."""
 
@@ -45,19 +55,29 @@ class SessionCall:
         self._tensors = [fetch for fetch in computed if not isinstance(fetch, tf.Operation)]
         targets = [fetch for fetch in computed if isinstance(fetch, tf.Operation)]
         self._run = Signature(signature.feeds, (*self._tensors, *targets))
+        feeds = signature.feeds
         self._offered = offered = passes.candidates(self._run, self._config)
         self._choose = functools.lru_cache(maxsize=1024)(
-            lambda shapes: passes.choose(offered, dict(zip(signature.feeds, shapes, strict=True)))
+            lambda fed: _or_else((), passes.choose, offered, dict(zip(feeds, fed, strict=True)))
         )
+        self._fusion: Fusion | None = Fusion(session, self._run, self._config)
         self._calls: dict[Hashable, Call | None] = {}
 
     def prepared(self, values: Sequence[Any], options: bytes) -> Call | None:
         """The call for these values and serialised `RunOptions`. None if `Session.run` is best."""
-        work = self._choose(tuple(map(np.shape, values))) if self._offered else ()
+        fed = tuple(map(np.shape, values))
+        work = self._choose(fed) if self._offered else ()
+        if self._fusion and self._is_due(self._fusion, fed):
+            if (fed, options, FUSED) not in self._calls:
+                self._calls[fed, options, FUSED] = self._prepare_fused(
+                    self._fusion, work, fed, options
+                )
+            if call := self._calls[fed, options, FUSED]:
+                return call
         if options and not work:
             return None
         if (work, options) not in self._calls:
-            shapes = dict(zip(self._run.feeds, map(np.shape, values), strict=True))
+            shapes = dict(zip(self._run.feeds, fed, strict=True))
             self._calls[work, options] = self._prepare(work, shapes, options)
         return self._calls[work, options]
 
@@ -69,19 +89,39 @@ class SessionCall:
         prepare = functools.partial(PreparedRun, session, inline=inline, options=options)
         if work:
             try:
-                return self._as_call(prepare(self._rewritten(work)))
-            except (ValueError, tf.errors.OpError) as error:
+                return self._as_call(prepare(self._installed(work, lambda: self._draft(work))))
+            except Exception as error:  # Nothing has run, and the user's ops can still.
                 applied = ", ".join(rewriter.name for rewriter, _ in work)
                 logger.warning("Running the ops as written, without %s: %s", applied, error)
         return self._as_call(prepare(Endpoints.of(run.feeds, run.fetches)))
 
-    def _rewritten(self, work: passes.Work) -> Endpoints:
+    def _is_due(self, fusion: Fusion, fed: FedShapes) -> bool:
+        if (due := _or_else(None, fusion.is_due, fed)) is None:
+            self._fusion = None
+        return bool(due)
+
+    def _prepare_fused(
+        self, fusion: Fusion, work: passes.Work, fed: FedShapes, options: bytes
+    ) -> Call | None:
+        try:
+            endpoints = self._installed((FUSED, fed), lambda: fusion.draft(fed, work))
+            prepared = PreparedRun(self._session, endpoints, inline=False, options=options)
+        except Exception as error:  # Nothing has run, and the user's ops can still.
+            logger.warning("Running the ops as written, without %s: %s", FUSED, error)
+            return None
+        return self._as_call(prepared)
+
+    def _draft(self, work: passes.Work) -> Draft:
+        draft = Draft(self._session.graph, self._run)
+        passes.apply(work, draft)
+        return draft
+
+    def _installed(self, form: Hashable, make: Callable[[], Draft]) -> Endpoints:
         # A session keeps the ops that it is given, so it is given each rewritten run only once.
         known = vars(self._session).setdefault("_monitrain_rewritten", {})
-        key = (self._run.feeds, self._run.fetches, work)
+        key = (self._run.feeds, self._run.fetches, form)
         if key not in known:
-            draft = Draft(self._session.graph, self._run)
-            passes.apply(work, draft)
+            draft = make()
             known[key] = draft.install(self._session).endpoints(draft.feeds, draft.fetches)
         return known[key]
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from monitrain.compiler import precision
-from monitrain.compiler.draft import Draft
+from monitrain.compiler.draft import Draft, keeps_numbers
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms import FORMS
 from monitrain.compiler.step import Shapes
@@ -27,19 +27,23 @@ def candidates(signature: Signature, config: tf.compat.v1.ConfigProto) -> Work:
     found = [(p, ops) for p, ops in found if ops and p.suits(config)]
     if not found:
         return ()
-    fixed = _needed_as_they_are(signature)
+    fixed = {*filter(draws, signature.ops), *tied_to_random_ops(signature)}
+    # The session drops the gradient of a first layer's images, which is only waited for.
+    read = {*signature.fetches, *(tensor for op in signature.ops for tensor in op.inputs)}
+    gradients = (op for op in signature.ops if op.type == "Conv2DBackpropInput")
+    fixed |= {op for op in gradients if op.outputs[0] not in read}
     return tuple((p, tuple(op for op in ops if op not in fixed)) for p, ops in found)
 
 
-def _needed_as_they_are(signature: Signature) -> set[tf.Operation]:
-    """The random ops, which stay the user's, and the ops that they cannot be parted from.
+def tied_to_random_ops(signature: Signature) -> set[tf.Operation]:
+    """The ops that the seeded random ops, which stay the user's, cannot be parted from.
 
     A session can connect an op to new inputs outside v1 loops, and never to new ops to wait for.
     """
-    random, frames = list(filter(draws, signature.ops)), Frames()
+    random, frames = list(filter(keeps_numbers, signature.ops)), Frames()
     awaited = [other for op in random for other in op.control_inputs]
     inputs = [tensor for op in random if frames.enter_of(op) for tensor in op.inputs]
-    return {*random, *upstream([*awaited, *inputs], signature.feeds)}
+    return set(upstream([*awaited, *inputs], signature.feeds))
 
 
 def choose(offered: Work, shapes: Shapes) -> Work:
@@ -62,5 +66,5 @@ def apply(work: Work, draft: Draft) -> None:
     with draft.graph.as_default():
         for rewriter, ops in work:
             needed = draft.ops()
-            if left := [copy for copy in map(draft.copy_of, ops) if copy in needed]:
+            if left := [copy for op in ops for copy in draft.copies_of(op) if copy in needed]:
                 rewriter.rewrite(draft, left)

@@ -1,0 +1,170 @@
+"""Fuses a run that keeps coming back with the same shapes, once compiling it costs little.
+
+The run is copied for those shapes, with its loops unrolled where the shapes fix their length. A
+recurrent cell's products are joined over time, and the cheap ops between products become XLA calls.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Hashable, Sequence
+
+import tensorflow as tf
+
+from monitrain._tf.compiler import Endpoints, PreparedRun
+from monitrain.compiler import costs, passes
+from monitrain.compiler.draft import Draft
+from monitrain.compiler.fusion import payoff
+from monitrain.compiler.fusion.calls import Functions, compile_now
+from monitrain.compiler.fusion.core import Core
+from monitrain.compiler.fusion.rewrite import fused_draft
+from monitrain.compiler.fusion.units import in_loops, in_units
+from monitrain.compiler.step import Shapes
+from monitrain.graph import Fetch, Signature
+
+FUSED = "fused element-wise ops"
+JOINED = "recurrent products joined over time"
+
+_MOST_FUSED = 32  # Sets of shapes, for one run. The session keeps the ops of each.
+_MOST_SHAPES = 4096  # Whose runs are counted.
+
+FedShapes = tuple[tuple[int, ...], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Training:
+    fetches: Collection[Fetch]
+    shapes: Shapes
+    steps_done: Callable[[], int]
+
+
+@dataclasses.dataclass
+class _History:
+    """What a session has run. Runs that differ only in what hooks fetch count as one."""
+
+    counts: collections.Counter[Hashable] = dataclasses.field(default_factory=collections.Counter)
+    functions: Functions = dataclasses.field(default_factory=dict)
+    training: _Training | None = None
+
+
+def _history(session: tf.compat.v1.Session) -> _History:
+    return vars(session).setdefault("_monitrain_history", _History())
+
+
+def follow_global_step(
+    session: tf.compat.v1.Session,
+    fetches: Collection[Fetch],
+    shapes: Shapes,
+    step: tf.Tensor,
+    origin: int,
+) -> None:
+    """Fuse training by the global step, not by a count of runs, so that a resume is exact.
+
+    Call it before the first step.
+
+    Args:
+        fetches: Those of the training step.
+        shapes: The usual shapes of its feeds. Steps with other shapes are not fused.
+        step: Reads the global step.
+        origin: The step at which training first began.
+    """
+    read = functools.cache(lambda: PreparedRun(session, Endpoints.of([], [step]), inline=True))
+    resolved = set(map(session.graph.as_graph_element, fetches))
+    _history(session).training = _Training(resolved, shapes, lambda: read().run([])[0] - origin)
+
+
+def names(
+    runs: Sequence[Signature], shapes: Shapes, config: tf.compat.v1.ConfigProto
+) -> tuple[str, ...]:
+    """What fusing does to any of `runs` in a long job."""
+    cores = (Core.of(run) for run in runs if run.fetches)
+    found = [
+        e for core in cores if _suits(core, config) and (e := payoff.estimate(core.run, shapes))
+    ]
+    return (JOINED,) * any(e.is_recurrent for e in found) + (FUSED,) * bool(found)
+
+
+def _suits(core: Core, config: tf.compat.v1.ConfigProto) -> bool:
+    devices = map(tf.DeviceSpec.from_string, {op.device for op in core.run.ops})
+    fixed = passes.tied_to_random_ops(core.run) | in_loops(in_units(core.run.ops))
+    return (
+        not costs.has_accelerator(config)
+        and not any(d.device_index or d.job not in (None, "localhost") for d in devices)
+        and fixed.isdisjoint(core.updates)
+    )
+
+
+class Fusion:
+    """Says from when one run of a session is fused, and builds that form of it."""
+
+    def __init__(
+        self, session: tf.compat.v1.Session, run: Signature, config: tf.compat.v1.ConfigProto
+    ) -> None:
+        self._history, self._run, self._config = _history(session), run, config
+        self._session = session
+        self._fused: set[FedShapes] = set()
+        self._estimates: dict[FedShapes, payoff.Estimate | None] = {}
+
+    def is_due(self, fed: FedShapes) -> bool:
+        """Count a run that is fed these shapes, and say whether it is to be fused."""
+        if self._estimates.get(fed, True) is None:
+            return False
+        done = self._runs_done(fed)
+        if done < payoff.FIRST_LOOK:
+            return False
+        if fed not in self._estimates:
+            suits = _suits(self._core, self._config)
+            self._estimates[fed] = (
+                payoff.estimate(self._core.run, self._shapes(fed)) if suits else None
+            )
+        found = self._estimates[fed]
+        if found is not None and done >= found.delay and len(self._fused) < _MOST_FUSED:
+            self._fused.add(fed)
+        return found is not None and done >= found.delay and fed in self._fused
+
+    def draft(self, fed: FedShapes, work: passes.Work) -> Draft:
+        """The fused form of the run, with `work` done too and its functions compiled."""
+        known = self._history.functions
+        functions = dict(known)
+        draft = fused_draft(self._run, self._core, self._shapes(fed), work, functions)
+        if new := [function for key, function in functions.items() if key not in known]:
+            compile_now(self._session, new)
+        known.update(functions)
+        return draft
+
+    def _runs_done(self, fed: FedShapes) -> int:
+        training, counts = self._history.training, self._history.counts
+        if self._session.sess_str:
+            return 0
+        if training and self._trains:
+            usual = (training.shapes.get(t, ()) == shape for t, shape in self._shapes(fed).items())
+            return training.steps_done() if all(usual) else 0
+        key = (self._key, tuple(fed[place] for place in self._core_feeds))
+        if key not in counts and len(counts) >= _MOST_SHAPES:
+            return 0
+        counts[key] += 1
+        return counts[key] - 1
+
+    def _shapes(self, fed: FedShapes) -> Shapes:
+        return {self._run.feeds[place]: fed[place] for place in self._core_feeds}
+
+    @functools.cached_property
+    def _trains(self) -> bool:
+        training = self._history.training
+        return training is not None and any(f in training.fetches for f in self._run.fetches)
+
+    @functools.cached_property
+    def _core(self) -> Core:
+        training = self._history.training
+        return Core.of(self._run, training.fetches if training else ())
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        return frozenset(fetch.name for fetch in self._core.run.fetches)
+
+    @functools.cached_property
+    def _core_feeds(self) -> list[int]:
+        """The places of the feeds that the core reads, in the order of their names."""
+        ops, feeds = self._core.run.ops, self._run.feeds
+        read = (i for i, feed in enumerate(feeds) if any(op in ops for op in feed.consumers()))
+        return sorted(read, key=lambda place: feeds[place].name)

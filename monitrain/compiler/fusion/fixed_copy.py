@@ -1,0 +1,266 @@
+"""Copies a run for one set of shapes: what follows from them is worked out, and loops unrolled."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from monitrain._tf import rewiring
+from monitrain._tf.graph import is_stateful
+from monitrain.compiler.fusion import arrays
+from monitrain.compiler.fusion.arrays import ARRAY_OPS, Array, NotFixedError
+from monitrain.compiler.fusion.known import MOST_KNOWN, Folder, Known, changes_nothing
+from monitrain.compiler.fusion.units import in_units
+from monitrain.graph import (
+    ENTERS,
+    MERGES,
+    SWITCHES,
+    Fetch,
+    copy_ops,
+    in_run_order,
+    is_call,
+    is_handle,
+    predecessors,
+)
+
+MOST_UNROLLED = 30_000  # Ops, over all iterations.
+
+# An optimiser makes the gradients of an op wait for each other, so that no weight changes before
+# it has been read. That would force each to be stored, so the updates wait for the readers instead.
+_GATE = re.compile(r".*_grad(_\d+)?/tuple(_\d+)?/group_deps")
+
+Waits = tuple[tf.Operation, ...]
+
+
+def can_unroll(loop: Sequence[tf.Operation]) -> bool:
+    """Whether the ops of a v1 loop have no branch, inner loop or state but stacks and arrays."""
+    switches = [op for op in loop if op.type in SWITCHES]
+    return (
+        sum(op.type == "LoopCond" for op in loop) == 1
+        and all(op.type == "Switch" and op.inputs[1].op.type == "LoopCond" for op in switches)
+        and all(op.type in ARRAY_OPS or not (is_stateful(op) or is_call(op)) for op in loop)
+        and not any(op.type == "RefEnter" for op in loop)
+    )
+
+
+class FixedCopy:
+    """A copy of `ops` in the default graph, whose feeds are `given` with their real shapes.
+
+    Args:
+        verbatim: The ops to copy just as they are.
+        unrolled: The ops of the loops to unroll, and those that make their stacks and arrays.
+
+    Attributes:
+        copies: For each op, the ops that do the same: none, one, or one for each iteration.
+
+    Raises:
+        NotFixedError: If a loop cannot be unrolled after all.
+    """
+
+    def __init__(
+        self,
+        ops: Collection[tf.Operation],
+        given: Iterable[tuple[tf.Tensor, tf.Tensor]],
+        verbatim: Collection[tf.Operation],
+        unrolled: Collection[tf.Operation],
+    ) -> None:
+        self.copies: dict[tf.Operation, list[tf.Operation]] = collections.defaultdict(list)
+        self._graph = tf.compat.v1.get_default_graph()
+        self._verbatim, self._unrolled = verbatim, unrolled
+        self._values: dict[tf.Tensor, Any] = dict(given)
+        self._fed = set(self._values)
+        self._done: dict[tf.Operation, Waits] = {}  # What to wait for in place of each op.
+        self._branches: dict[Fetch, frozenset[Any]] = {}  # Those of v1 conds that each is in.
+        self._constants: dict[Any, tf.Tensor] = {}
+        self._folder, self._room = Folder(), MOST_UNROLLED
+        for unit in in_units(ops):
+            if len(unit) == 1:
+                self._add(unit[0], in_branch=self._note_branches(unit[0]))
+            elif self._note_loop_branches(unit) or unit[0] not in unrolled:
+                self._copy_loop(unit)
+            else:
+                self._unroll(unit)
+
+    def __getitem__(self, original: Fetch) -> Fetch:
+        if not isinstance(original, tf.Operation):
+            return self._tensor(self._values[original])
+        done = self._done[original]
+        return done[0] if len(done) == 1 else tf.group(*done)
+
+    def _add(self, op: tf.Operation, *, in_branch: bool = False, suffix: str = "") -> None:
+        inputs, waits = [self._values[tensor] for tensor in op.inputs], self._waits(op)
+        # A constant in place of an op in a branch would be there even if the branch is not taken.
+        outputs = None if in_branch or op in self._verbatim else self._simplify(op, inputs, waits)
+        if outputs is None:
+            new = self._copy(op, inputs, waits, suffix)
+            outputs, self._done[op] = new.outputs, (new,)
+        else:
+            # All that is left of an array's op is the order of its reads and writes, which holds.
+            made = [v.op for v in outputs if isinstance(v, tf.Tensor) and op.type not in ARRAY_OPS]
+            known = [w for value in outputs if isinstance(value, Known) for w in value.waits]
+            self._done[op] = _unique(waits, made, known)
+        for tensor, value in zip(op.outputs, outputs, strict=True):
+            if tensor not in self._fed:
+                self._values[tensor] = value
+
+    def _simplify(self, op: tf.Operation, inputs: list[Any], waits: Waits) -> list[Any] | None:
+        """What stands for the outputs of `op`, or None if it has to be copied."""
+        if op.type == "Const":
+            output = op.outputs[0]
+            if output.shape.num_elements() > MOST_KNOWN or output.dtype not in _KNOWN_TYPES:
+                return None
+            return [Known(tf.make_ndarray(op.get_attr("value")), waits, op)]
+        if op.type in ARRAY_OPS and (op in self._unrolled or isinstance(inputs[0], Array | list)):
+            return [self._after(v, waits) for v in arrays.apply(op, inputs, self._tensor)]
+        if op.type in ("NoOp", "ControlTrigger") and op in self._unrolled:
+            return []
+        if op.type == "Identity" or changes_nothing(op, inputs):
+            if isinstance(inputs[0], tf.Tensor) and (waits or is_handle(inputs[0])):
+                return None
+            return [self._after(inputs[0], waits)]
+        if op.type == "ZerosLike" and isinstance(like := inputs[0], tf.Tensor):
+            if like.shape.is_fully_defined() and like.dtype.is_floating and not waits:
+                return [tf.zeros(like.shape, like.dtype.base_dtype, op.name)]
+        elif results := self._folder.results(op, inputs):
+            waits = _unique(waits, *(value.waits for value in inputs if isinstance(value, Known)))
+            return [Known(result, waits) for result in results]
+        return None
+
+    def _copy(self, op: tf.Operation, inputs: list[Any], waits: Waits, suffix: str) -> tf.Operation:
+        def edit(node: Any) -> None:
+            if node.name == op.name:
+                node.name += suffix
+
+        given = zip(op.inputs, map(self._tensor, inputs), strict=True)
+        new = copy_ops([op], given, edit=edit, control=False)[op]
+        for other in waits:
+            rewiring.add_control_input(new, other)
+        self.copies[op].append(new)
+        return new
+
+    def _waits(self, op: tf.Operation) -> Waits:
+        awaited = op.control_inputs
+        if op.type == "Identity" and op not in self._verbatim and not self._branches.get(op):
+            awaited = [other for other in awaited if not _GATE.fullmatch(other.name)]
+        return _unique(*(self._done.get(other, ()) for other in awaited))
+
+    def _after(self, value: Any, waits: Waits) -> Any:
+        if waits and isinstance(value, Known):
+            return dataclasses.replace(value, waits=_unique(value.waits, waits), source=None)
+        if waits and isinstance(value, tf.Tensor):
+            with self._graph.control_dependencies(waits):
+                return tf.identity(value)
+        return value
+
+    def _tensor(self, value: Any) -> tf.Tensor:
+        if isinstance(value, Array | list):
+            raise NotFixedError
+        if not isinstance(value, Known):
+            return value
+        array, source = value.value, value.source
+        key = (source, array.dtype, array.shape, array.tobytes(), value.waits)
+        if key not in self._constants:
+            if source is not None:
+                self._constants[key] = self._copy(source, [], value.waits, "").outputs[0]
+            else:
+                with self._graph.control_dependencies(value.waits):
+                    self._constants[key] = tf.constant(array, name="monitrain_known")
+        return self._constants[key]
+
+    def _copy_loop(self, loop: list[tf.Operation]) -> None:
+        inside = set(loop)
+        read = [t for op in loop for t in op.inputs if t.op not in inside or t in self._fed]
+        awaited = [other for op in loop for other in op.control_inputs if other in self._done]
+        names = {op.name: op.get_attr("frame_name") for op in loop if op.type in ENTERS}
+
+        def keep_frame(node: Any) -> None:
+            if node.op in ENTERS and node.name in names:
+                node.attr["frame_name"].s = names[node.name]
+
+        copies = copy_ops(loop, [(part, self[part]) for part in read + awaited], edit=keep_frame)
+        for op in loop:
+            self.copies[op].append(copies[op])
+            self._done[op] = (copies[op],)
+            self._values.update((t, copies[t]) for t in op.outputs if t not in self._fed)
+
+    def _unroll(self, loop: list[tf.Operation]) -> None:
+        values, of_type = self._values, collections.defaultdict(list)
+        for op in in_run_order(loop):
+            of_type[op.type].append(op)
+        (condition,) = of_type["LoopCond"]
+        test, body = _test_and_body(loop)
+        for op in of_type["Enter"]:
+            self._pass_on(op, op.outputs[0])
+        state = {op: values[_input_from(op, "Enter")] for op in of_type["Merge"]}
+        for number in range(MOST_UNROLLED):
+            values.update((merge.outputs[0], value) for merge, value in state.items())
+            for op in test:
+                self._add(op, suffix=f"/iteration_{number}")
+            goes_on, self._room = values[condition.inputs[0]], self._room - len(loop)
+            if not isinstance(goes_on, Known) or self._room < 0:
+                raise NotFixedError
+            for op in of_type["Switch"]:
+                self._pass_on(op, op.outputs[int(goes_on.value)])
+            if not goes_on.value:
+                break
+            for op in body:
+                self._add(op, suffix=f"/iteration_{number}")
+            for op in of_type["NextIteration"]:
+                self._pass_on(op, op.outputs[0])
+            state = {op: values[_input_from(op, "NextIteration")] for op in state}
+        for op in of_type["Exit"]:
+            self._pass_on(op, op.outputs[0])
+
+    def _pass_on(self, op: tf.Operation, output: tf.Tensor) -> None:
+        value = self._after(self._values[op.inputs[0]], self._waits(op))
+        if output not in self._fed:
+            self._values[output] = value
+        is_tensor = isinstance(value, tf.Tensor)
+        self._done[op] = (value.op,) if is_tensor else getattr(value, "waits", ())
+
+    def _note_branches(self, op: tf.Operation) -> bool:
+        """Record the branches that `op` and its outputs are in. Returns whether there are any."""
+        before = [
+            self._branches.get(part, frozenset()) for part in (*op.inputs, *op.control_inputs)
+        ]
+        inside = frozenset().union(*before)
+        self._branches[op] = frozenset.intersection(*before) if op.type in MERGES else inside
+        for side, tensor in enumerate(op.outputs):
+            taken = {(op.inputs[1], side)} if op.type in SWITCHES else set()
+            self._branches[tensor] = self._branches[op] | taken
+        return bool(inside)
+
+    def _note_loop_branches(self, loop: list[tf.Operation]) -> bool:
+        before = (
+            self._branches.get(p, ()) for op in loop for p in (*op.inputs, *op.control_inputs)
+        )
+        if inside := frozenset().union(*before):
+            self._branches.update((part, inside) for op in loop for part in (op, *op.outputs))
+        return bool(inside)
+
+
+_KNOWN_TYPES = (tf.int32, tf.int64, tf.bool, tf.float32)
+_PLUMBING = ("Enter", "Merge", "LoopCond", "Switch", "NextIteration", "Exit")
+
+
+def _test_and_body(loop: list[tf.Operation]) -> tuple[list[tf.Operation], list[tf.Operation]]:
+    """The ops that run each time a loop is tested, and those that run only if it goes on."""
+    test, body = [], {op: None for op in loop if op.type == "Switch"}
+    for op in in_run_order(loop):
+        if op.type not in _PLUMBING:
+            if any(other in body for other in predecessors(op)):
+                body[op] = None
+            else:
+                test.append(op)
+    return test, [op for op in body if op.type != "Switch"]
+
+
+def _input_from(merge: tf.Operation, op_type: str) -> tf.Tensor:
+    return next(tensor for tensor in merge.inputs if tensor.op.type == op_type)
+
+
+def _unique(*groups: Iterable[tf.Operation]) -> Waits:
+    return tuple(dict.fromkeys(op for group in groups for op in group))

@@ -1,0 +1,117 @@
+"""Whether fusing a run would pay, and after how many runs. Judged from the graph alone."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Collection
+
+import tensorflow as tf
+
+from monitrain.compiler import costs
+from monitrain.compiler.fusion import products
+from monitrain.compiler.fusion.regions import CROSS_ENTROPY, FUSIBLE, VIEWS
+from monitrain.compiler.fusion.units import in_loops, in_units
+from monitrain.compiler.step import Shapes
+from monitrain.graph import CARRIERS, Signature
+
+# Measured with benchmarks/research, on two cores.
+_CORES = min(os.cpu_count() or 1, 16) / 2
+_SECS_PER_PRODUCT = 6e-12 / _CORES  # One multiply-add.
+_SECS_PER_ELEMENT = 0.15e-9 / _CORES
+_SECS_PER_OP = 1e-6
+_SECS_PER_COPIED = 0.3e-9  # An element that is fetched, which `Session.run` does not copy.
+_COMPILE_SECS = 0.5
+_COMPILE_SECS_PER_OP = 1e-3
+_COMPILE_SECS_PER_UNROLLED_OP = 0.15e-3
+
+FIRST_LOOK = 20  # A run that is made fewer times is not even studied.
+PATIENCE = 10  # Compiling waits until the runs so far have taken this many times as long.
+_LEAST_SECS = 2e-3  # Of a run.
+_LEAST_SHARE = 0.15  # Of a run's time, in the ops that can be fused.
+_USUAL_ITERATIONS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """What fusing would do to a run.
+
+    Attributes:
+        delay: How many runs to wait, so that a job of any length loses at most a tenth.
+        is_recurrent: Whether the run multiplies by the same weights at many time steps.
+    """
+
+    delay: int
+    is_recurrent: bool
+
+
+def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
+    """None if too little would be gained."""
+    units = in_units(run.ops)
+    ordered, looped = [op for unit in units for op in unit], in_loops(units)
+    iterations = max((shape[1] for shape in shapes.values() if len(shape) > 1), default=0)
+    iterations = iterations if 1 < iterations <= 200 else _USUAL_ITERATIONS
+    counts: dict[tf.Tensor, int] = {}
+    total = cheap = 0.0
+    for op in ordered:
+        counts.update((tensor, _count(tensor, counts, shapes)) for tensor in op.outputs)
+        secs = _secs(op, counts, shapes) * (iterations if op in looped else 1)
+        total += secs
+        cheap += secs if op.type in FUSIBLE else 0
+    returned = sum(counts.get(fetch, 0) for fetch in run.fetches if isinstance(fetch, tf.Tensor))
+    if returned * _SECS_PER_COPIED > _LEAST_SHARE * total / 4:
+        return None
+    is_recurrent = _is_recurrent(ordered, looped)
+    if total < _LEAST_SECS or not (is_recurrent or cheap >= _LEAST_SHARE * total):
+        return None
+    compiling = _COMPILE_SECS + _COMPILE_SECS_PER_OP * len(ordered)
+    compiling += _COMPILE_SECS_PER_UNROLLED_OP * len(looped) * iterations
+    return Estimate(math.ceil(PATIENCE * compiling / total), is_recurrent)
+
+
+def _count(tensor: tf.Tensor, counts: dict[tf.Tensor, int], shapes: Shapes) -> int:
+    """About how many elements `tensor` has. After a reshape, the first size is not the batch's."""
+    op, guess = tensor.op, costs.elements([tensor], shapes)
+    if tensor in shapes or tensor.shape.is_fully_defined() or not op.inputs:
+        return guess
+    given = [counts.get(t) or costs.elements([t], shapes) for t in op.inputs]
+    if "MatMul" in op.type and (sizes := _inner_and_columns(op)):
+        return given[0] // sizes[0] * sizes[1]
+    if op.type in ("Reshape", "Transpose", "Softmax") or op.type in FUSIBLE | CARRIERS:
+        is_smaller = op.type in ("Split", "Slice", "Sum", "Mean") or tensor.shape.rank == 1
+        return guess if is_smaller else max(given)
+    return guess
+
+
+def _inner_and_columns(product: tf.Operation) -> tuple[int, int] | None:
+    if (product.inputs[1].shape.rank or 0) < 2 or None in (
+        sizes := product.inputs[1].shape.as_list()[-2:]
+    ):
+        return None
+    flipped = any(product.node_def.attr[name].b for name in ("transpose_b", "adj_y"))
+    return (sizes[::-1] if flipped else sizes) if all(sizes) else None
+
+
+def _secs(op: tf.Operation, counts: dict[tf.Tensor, int], shapes: Shapes) -> float:
+    if op.type == "Const" or not op.outputs:
+        return 0
+    if op.type in VIEWS or op.type in CARRIERS or not op.inputs:
+        return _SECS_PER_OP
+    made = counts[op.outputs[-1 if op.type == CROSS_ENTROPY else 0]]
+    if "MatMul" in op.type and (op.outputs[0].shape.rank or 0) > 1:
+        work = counts.get(op.inputs[0], 0) * (op.outputs[0].shape.as_list()[-1] or 1)
+        return _SECS_PER_OP + work * _SECS_PER_PRODUCT
+    if op.type in ("Conv2D", "Conv3D"):
+        window = math.prod(costs.sizes(op.inputs[1], shapes)[:-1])
+        return 3 * made * window * _SECS_PER_PRODUCT  # With both gradients.
+    passes = 8 if op.type in (CROSS_ENTROPY, "LogSoftmax") else 1
+    return _SECS_PER_OP + passes * made * _SECS_PER_ELEMENT
+
+
+def _is_recurrent(ops: list[tf.Operation], looped: Collection[tf.Operation]) -> bool:
+    uses: dict[tf.Tensor, int] = {}
+    for op in ops:
+        if op.type == "MatMul":
+            weights = op.inputs[1]
+            uses[weights] = uses.get(weights, 0) + (products.LEAST_STEPS if op in looped else 1)
+    large = (t for t in uses if (t.shape.num_elements() or 0) >= products.LEAST_WEIGHTS)
+    return any(uses[weights] >= products.LEAST_STEPS for weights in large)

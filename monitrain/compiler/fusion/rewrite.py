@@ -1,0 +1,109 @@
+"""Builds the fused form of a run."""
+
+import contextlib
+import functools
+from collections.abc import Collection
+
+import tensorflow as tf
+
+from monitrain._tf import rewiring
+from monitrain._tf.graph import is_stateful
+from monitrain.compiler import passes
+from monitrain.compiler.draft import Draft, is_unseeded
+from monitrain.compiler.fusion.arrays import NotFixedError
+from monitrain.compiler.fusion.calls import Functions, call_regions
+from monitrain.compiler.fusion.core import Core
+from monitrain.compiler.fusion.fixed_copy import FixedCopy, can_unroll
+from monitrain.compiler.fusion.noise import draw_faster
+from monitrain.compiler.fusion.products import join_products
+from monitrain.compiler.fusion.regions import VIEWS, find_regions
+from monitrain.compiler.fusion.units import in_loops, in_units
+from monitrain.compiler.step import Shapes
+from monitrain.graph import (
+    CARRIERS,
+    Fetch,
+    Signature,
+    changes_state,
+    consumers,
+    downstream,
+    lasts_one_run,
+    predecessors,
+    upstream,
+    walk,
+)
+
+
+def fused_draft(
+    run: Signature, core: Core, shapes: Shapes, work: passes.Work, functions: Functions
+) -> Draft:
+    """A draft of `run` that holds for `shapes` alone, with `work` done and its cheap ops fused."""
+    verbatim = passes.tied_to_random_ops(run) | downstream(core.updates, run.ops).keys()
+    draft = _fixed_draft(run, core, shapes, verbatim)
+    passes.apply(work, draft)
+    places = [run.fetches.index(fetch) for fetch in core.run.fetches]
+    fixed = {copy for op in verbatim for copy in draft.copies_of(op)}
+    untouched = fixed | _readers([c for op in core.changed_early for c in draft.copies_of(op)])
+
+    def results() -> list[Fetch]:
+        return [draft.fetches[place] for place in places]
+
+    def free_ops() -> set[tf.Operation]:
+        ops = upstream(results())
+        return ops.keys() - untouched - in_loops(in_units(ops))
+
+    with draft.graph.as_default():
+        join_products(draft, free_ops)
+        call_regions(draft, find_regions(upstream(results()), results(), untouched), functions)
+        # What hooks fetch is fused apart, so that it changes no bit of what is trained or kept.
+        kept = upstream([*results(), *filter(changes_state, draft.ops())])
+        others = [op for op in draft.ops() if op not in kept]
+        call_regions(draft, find_regions(others, draft.fetches, untouched), functions)
+        draw_faster(draft, list(draft.ops() - in_loops(in_units(draft.ops())) - fixed), functions)
+        _update_last(draft, run, core)
+    return draft
+
+
+def _fixed_draft(
+    run: Signature, core: Core, shapes: Shapes, verbatim: Collection[tf.Operation]
+) -> Draft:
+    def draft(unrolled: Collection[tf.Operation]) -> Draft:
+        copier = functools.partial(FixedCopy, verbatim=verbatim, unrolled=unrolled)
+        return Draft(next(iter(run.ops)).graph, run, shapes, copier)
+
+    # A loop shares its stacks with its gradient's, so either all are unrolled or none.
+    loops = [u for u in in_units(run.ops) if len(u) > 1 and any(op in core.run.ops for op in u)]
+    looped = in_loops(loops)
+    if loops and all(map(can_unroll, loops)) and looped.isdisjoint(verbatim):
+        arrays = {t.op for op in looped for t in op.inputs if lasts_one_run(t.op.type)}
+        with contextlib.suppress(NotFixedError):
+            return draft(looped | arrays)
+    return draft(())
+
+
+def _readers(variables: list[tf.Operation]) -> set[tf.Operation]:
+    """The ops that may read the very memory of `variables`. Later, they would find other values."""
+
+    def onward(op: tf.Operation) -> list[tf.Operation]:
+        shares = op in variables or op.type in VIEWS | CARRIERS or changes_state(op)
+        return consumers(op) if shares else []
+
+    return set(walk(variables, onward))
+
+
+def _update_last(draft: Draft, run: Signature, core: Core) -> None:
+    """Make the updates wait for all else, as a weight may now be read later than it was.
+
+    An op with an effect also runs, even if only the shape of its result was needed.
+    """
+    updates = [copy for op in core.updates for copy in draft.copies_of(op)]
+    effects = [op for op in run.ops if is_stateful(op) and not lasts_one_run(op.type)]
+    effects = [op for op in effects if not is_unseeded(op)]
+    ops = upstream([*draft.fetches, *(copy for op in effects for copy in draft.copies_of(op))])
+    looped = {op for op in in_loops(in_units(ops)) if op.type != "Exit"}
+    before = ops.keys() - downstream(updates).keys() - looped
+    last = before.difference(*map(predecessors, before))
+    with tf.control_dependencies([op for op in last if op.inputs or is_stateful(op)]):
+        barrier = tf.raw_ops.ControlTrigger()  # It runs even if some are in a branch not taken.
+    for op in updates:
+        rewiring.add_control_input(op, barrier)
+    draft.fetches.append(barrier)
