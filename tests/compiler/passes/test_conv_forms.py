@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import monitrain as mt
 from monitrain._tf.runtime import onednn_enabled
 from monitrain.compiler.passes import forms
 from monitrain.compiler.passes.forms.convolution import Convolution
@@ -93,6 +95,15 @@ def test_a_batch_that_only_looks_small_stays_on_onednn(source):
 
     names, _ = compare(function, (2, 32, 16, 16, 8), (3, 3, 8, 16), unknown=[0])
     assert names == set()
+
+
+@pytest.mark.parametrize("kernel", [(3, 3, 1, 32), (1, 15, 1, 32), (3, 3, 512, 512)])
+def test_an_error_still_names_the_layer(graph, kernel):
+    x = tf.placeholder(tf.float32, [None, 1, 4, kernel[3]])
+    fixed_batch = [900 if kernel[1] == 15 else 2, 1, 8, kernel[2]]
+    result = tf.nn.conv2d_transpose(x, tf.ones(kernel), fixed_batch, [1, 2], name="decoder")
+    with mt.Session() as session, pytest.raises(tf.errors.InvalidArgumentError, match="decoder/"):
+        session.run(result, {x: np.ones([3, 1, 4, kernel[3]], np.float32)})
 
 
 @st.composite

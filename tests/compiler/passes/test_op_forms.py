@@ -42,6 +42,18 @@ def test_small_normalisation_and_pools_are_kept_from_onednn(training):
     assert [kind for kind in ran if kind.startswith("_Mkl")] == ["_MklNativeAvgPoolGrad"]
 
 
+@pytest.mark.parametrize("kind", ["FusedBatchNormV3", "FusedBatchNormGradV3"])
+def test_batch_norm_and_its_gradient_may_have_different_kernels(kind):
+    class OneOfThem(forms.AvoidOneDnn):
+        op_types = (kind,)
+
+    def function(x, scale, offset):
+        return tf.nn.relu(tf.nn.fused_batch_norm(3 * x, scale, offset)[0])
+
+    names, _ = compare(function, (3, 2, 2, 4), (4,), (4,), only=[OneOfThem()])
+    assert bool(names) == onednn_enabled()
+
+
 @pytest.mark.parametrize(("radius", "beta"), [(4, 0.75), (2, 0.5), (30, 0.6)])
 def test_lrn(radius, beta):
     _, ran = compare(lambda x: tf.nn.lrn(x, radius, 2, 0.1, beta), (4, 12, 12, 20), unknown=[0])

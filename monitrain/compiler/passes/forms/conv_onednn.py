@@ -14,7 +14,19 @@ from monitrain.compiler.passes.forms.shapes import at_least_zero, ceil_div, padd
 _WIDEST_PADDING = 24  # With more, oneDNN's filter gradient may be its reference loop.
 
 
-class Small(ConvForm):
+class OnEigen(ConvForm):
+    """The op as it is, on TensorFlow's own kernel, which has only channels last."""
+
+    def build(self, conv: Convolution) -> tf.Tensor:
+        return on_eigen(conv.build().op)[0]
+
+    def replacement(self, op: tf.Operation, described: Convolution) -> tf.Tensor:
+        if op.get_attr("data_format") == b"NHWC":
+            return on_eigen(op)[0]
+        return super().replacement(op, described)
+
+
+class Small(OnEigen):
     """oneDNN takes some 70 microseconds to start, in which Eigen has finished."""
 
     name = "small convolutions kept from oneDNN"
@@ -25,9 +37,6 @@ class Small(ConvForm):
         products = conv.products()
         patches, weights = products // conv.filter[3], math.prod(conv.filter)
         return products <= 8_000_000 and max(patches, weights) <= 200_000
-
-    def build(self, conv: Convolution) -> tf.Tensor:
-        return on_eigen(conv.build().op)[0]
 
 
 class Phases(ConvForm):
@@ -78,7 +87,7 @@ class Pieces(ConvForm):
         return tf.concat(pieces, 1)
 
 
-class FewChannels(ConvForm):
+class FewChannels(OnEigen):
     """An image gradient, or a transposed convolution, that would leave most of the lanes empty."""
 
     name = "few-channel image gradients kept from oneDNN"
@@ -92,9 +101,6 @@ class FewChannels(ConvForm):
             and conv.filter[3] > 4 * conv.filter[2]
             and (conv.strides != (1, 1) or conv.filter[3] > 8 * conv.filter[2])
         )
-
-    def build(self, conv: Convolution) -> tf.Tensor:
-        return on_eigen(conv.build().op)[0]
 
 
 class PaddedApart(ConvForm):

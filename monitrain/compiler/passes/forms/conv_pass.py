@@ -48,11 +48,16 @@ class ConvForm(Pass):
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
             if conv := Convolution.describe(op):
-                with draft.beside(op):
-                    result = self.build(conv.with_inputs_of(op))
-                    if op.get_attr("data_format") == b"NCHW" and conv.result != "filter":
-                        result = tf.transpose(result, [0, 3, 1, 2])
+                # In the op's scope, so that an error still says which layer it is from.
+                with draft.beside(op), draft.graph.name_scope(f"{op.name}/"):
+                    result = self.replacement(op, conv)
                 draft.replace(op, [result])
+
+    def replacement(self, op: tf.Operation, described: Convolution) -> tf.Tensor:
+        result = self.build(described.with_inputs_of(op))
+        if op.get_attr("data_format") == b"NCHW" and described.result != "filter":
+            return tf.transpose(result, [0, 3, 1, 2])
+        return result
 
 
 def best_form(conv: Convolution) -> ConvForm | None:

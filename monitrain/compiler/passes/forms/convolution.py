@@ -116,10 +116,13 @@ class Convolution:
 
     def build(self) -> tf.Tensor:
         """The result, from TensorFlow's op for it."""
-        attrs = {"strides": [1, *self.strides, 1], "dilations": [1, *self.dilations, 1]}
-        attrs["padding"] = self.padding
-        if not isinstance(self.padding, str):
-            attrs["padding"] = [(0, 0), *self.padding, (0, 0)]
+        attrs = {
+            "strides": [1, *self.strides, 1],
+            "dilations": [1, *self.dilations, 1],
+            "padding": self.padding
+            if isinstance(self.padding, str)
+            else [(0, 0), *self.padding, (0, 0)],
+        }
         nn, given = tf.compat.v1.nn, self.given
         if self.result == "output":
             return nn.conv2d(given["image"], given["filter"], **attrs)

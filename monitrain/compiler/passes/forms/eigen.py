@@ -59,7 +59,7 @@ class AvoidOneDnn(Pass):
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
-            with draft.beside(op):
+            with draft.beside(op), draft.graph.name_scope(f"{op.name}/"):
                 results = on_eigen(op)
             draft.replace(op, results)
 
@@ -93,7 +93,8 @@ def on_eigen(op: tf.Operation) -> list[tf.Tensor]:
     name = function.signature.name = f"Eigen{op.type}_{digest[:12]}"
     if not function_def(op.graph, name):
         rewiring.add_functions(op.graph, [function])
-    call = op.graph.create_op(name, list(op.inputs), [output.dtype for output in op.outputs])
+    types = [output.dtype for output in op.outputs]
+    call = op.graph.create_op(name, list(op.inputs), types, name=op.name.rpartition("/")[2])
     for result, output in zip(call.outputs, op.outputs, strict=True):
         result.set_shape(output.shape)
     return call.outputs
