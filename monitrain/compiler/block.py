@@ -11,8 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain._tf.graph import is_stateful
+from monitrain.compiler import reading
 from monitrain.compiler.agreement import first_difference, nudge
 from monitrain.compiler.backends.xla.loop import XlaLoop
+from monitrain.compiler.pulling import Batch, Puller
 from monitrain.compiler.runner import Runner
 from monitrain.compiler.step import Step
 from monitrain.compiler.variables import WrittenVariables, written_by
@@ -31,6 +33,9 @@ class Block:
     an infinity, is undone and run plainly too. So an error or a divergence is always the plain
     kernels' own.
 
+    A compiled block takes the batches of the graph's iterators itself, never more than it is asked
+    to run. A plain one leaves that to each step.
+
     Args:
         compiled: Whether to use XLA. The step's plan must allow it.
         verify: Whether to compare the first compiled step with the plain one.
@@ -39,7 +44,11 @@ class Block:
         capacity: The most steps that a call takes.
         buffers: For each feed that is not constant, the array to fill in place. Row
             `i * len(runs) + r` is for run `r` of step `i`.
+        rows: The buffers, and those for the iterators' batches.
+        step: The step as it is run, with those batches among its feeds.
         completed: The whole steps that the latest call ran, also if it raised.
+        loss: That of the last of them.
+        read_too_far: Whether a call that ended early had taken batches for later steps.
         compiled_steps: How many steps, over all calls, got their results from XLA.
         fallback: Why steps are run plainly from now on although `compiled` was set, or None.
     """
@@ -47,7 +56,9 @@ class Block:
     def __init__(
         self, session: tf.compat.v1.Session, step: Step, *, compiled: bool, verify: bool
     ) -> None:
-        self._session, self._step, self._verify = session, step, verify
+        given, step = step.shapes, reading.fed(step) if compiled else step
+        self._session, self.step, self._verify = session, step, verify
+        self.puller = Puller(session, step.readers) if step.readers else None
         self._runner = Runner(session)
         self._keeps_feeds = any(map(_may_keep_a_feed, step.runs))
         last = step.runs[-1].fetches
@@ -59,46 +70,51 @@ class Block:
             for feed, shape in shapes.items()
         )
         self.capacity = min(_MAX_STEPS, max(1, _BUFFER_BYTES // max(1, step_bytes)))
-        self.buffers = {
+        self.rows = {
             feed: _aligned((self.capacity * len(step.runs), *shape), feed.dtype.as_numpy_dtype)
             for feed, shape in shapes.items()
         }
+        self.buffers = {feed: rows for feed, rows in self.rows.items() if feed in given}
         self.completed = self.compiled_steps = 0
+        self.loss: Any = None
+        self.read_too_far = False
         self.fallback: str | None = None
         self._loop: XlaLoop | None = None
         if compiled:
             try:
-                self._loop = XlaLoop(session, step, self.buffers)
+                self._loop = XlaLoop(session, step, self.rows)
             except Exception as error:  # Tracing and compiling fail in many ways, all harmless.
                 message = error.message if isinstance(error, tf.errors.OpError) else error
                 self.fallback = f"XLA cannot compile the step: {message}"
 
-    def run(self, steps: int) -> tuple[int, Any]:
+    def run(self, steps: int, *, pulled: bool = False) -> tuple[int, Any]:
         """Run the first `steps` steps, or up to the first whose loss is NaN or infinite.
 
-        Returns how many ran, and the loss of the last (None if there is none).
+        A batch of unusual shape from an iterator is run plainly, and ends the call too. Returns
+        how many steps ran, and the loss of the last (None if there is none).
+
+        Args:
+            pulled: Whether the iterators' batches are in `rows` already.
         """
         if not 0 <= steps <= self.capacity:
             raise ValueError(f"steps must be from 0 to {self.capacity}, not {steps}.")
-        self.completed, loss, stride = 0, None, steps
-        while self.completed < steps and (loss is None or math.isfinite(loss)):
-            count = 1
-            if self._loop is None:
-                loss = self._run_plain()
-            elif self._verify:
-                loss = self._run_both_ways(self._loop)
-            else:
-                count = min(stride, steps - self.completed)
-                outcome = self._loop.run(self.completed, self.completed + count)
-                if not outcome.is_sound:
-                    # Go on one step at a time, up to the step that is to be compared.
-                    self._variables.write(outcome.before)
-                    self._verify, stride = count == 1, 1
-                    continue
-                loss = outcome.loss
-                self.compiled_steps += count
-            self.completed += count
-        return self.completed, loss
+        self.completed, self.loss = 0, None
+        if pulled or self.puller is None:
+            self._run_until(steps)
+            return self.completed, self.loss
+        try:
+            with contextlib.closing(self.puller.fill(self.rows, steps)) as arrivals:
+                for ready in arrivals:
+                    if isinstance(ready, int):
+                        self._run_until(ready)
+                    else:
+                        self.loss = self._run_plain(ready)
+                        self.completed += 1
+                    if self._diverged:
+                        break
+        finally:
+            self.read_too_far |= self.puller.taken > self.completed
+        return self.completed, self.loss
 
     @contextlib.contextmanager
     def undoing(self) -> Iterator[None]:
@@ -111,14 +127,37 @@ class Block:
 
     @functools.cached_property
     def _variables(self) -> WrittenVariables:
-        return WrittenVariables(self._session, self._step)
+        return WrittenVariables(self._session, self.step)
 
-    def _run_plain(self) -> Any:
-        runs, constants = self._step.runs, self._step.constants
+    @property
+    def _diverged(self) -> bool:
+        return self.loss is not None and not math.isfinite(self.loss)
+
+    def _run_until(self, stop: int) -> None:
+        stride = stop
+        while self.completed < stop and not self._diverged:
+            count = 1
+            if self._loop is None:
+                self.loss = self._run_plain()
+            elif self._verify:
+                self.loss = self._run_both_ways(self._loop)
+            else:
+                count = min(stride, stop - self.completed)
+                outcome = self._loop.run(self.completed, self.completed + count)
+                if not outcome.is_sound:
+                    # Go on one step at a time, up to the step that is to be compared.
+                    self._variables.write(outcome.before)
+                    self._verify, stride = count == 1, 1
+                    continue
+                (self.loss,) = outcome.results
+                self.compiled_steps += count
+            self.completed += count
+
+    def _run_plain(self, batch: Batch | None = None) -> Any:
+        runs, given = self.step.runs, {**self.step.constants, **(batch or {})}
         for row, run in enumerate(runs, self.completed * len(runs)):
             values = [
-                self.buffers[feed][row, ...] if feed in self.buffers else constants[feed]
-                for feed in run.feeds
+                given[feed] if feed in given else self.rows[feed][row, ...] for feed in run.feeds
             ]
             if self._keeps_feeds:
                 values = [value.copy() for value in values]
@@ -134,7 +173,7 @@ class Block:
         before = results(None)
         with self.undoing():
             outcome = loop.run(self.completed, self.completed + 1)
-            compiled = results(outcome.loss)
+            compiled = results(outcome.results[0])
         plain_loss = self._run_plain()
         plain = results(plain_loss)
         differs = first_difference(before, plain, compiled)
@@ -146,8 +185,8 @@ class Block:
             self._variables.write(compiled[:-1])
             self._verify = False
             self.compiled_steps += 1
-            return outcome.loss
-        names = [*(variable.name for variable in written_by(self._step)), "the loss"]
+            return outcome.results[0]
+        names = [*(variable.name for variable in written_by(self.step)), "the loss"]
         self._loop = None
         self.fallback = (
             "An op got a value that XLA and TensorFlow's own kernels treat differently."

@@ -7,7 +7,7 @@ from typing import Literal
 
 import tensorflow as tf
 
-from monitrain.compiler import fusion, passes
+from monitrain.compiler import fusion, passes, reading
 from monitrain.compiler.backends.xla.obstacles import obstacles
 from monitrain.compiler.step import Step
 from monitrain.graph import may_wait, op_types
@@ -42,12 +42,13 @@ class Plan:
 def plan_step(step: Step, config: tf.compat.v1.ConfigProto | None = None) -> Plan:
     """The fastest path that keeps the meaning of `step`, in a session that has `config`."""
     config = config or tf.compat.v1.ConfigProto()
-    ops = [op for run in step.runs for op in run.ops]
-    types = op_types(ops)
     applied = passes.names(step.runs, step.shapes, config)
     applied += fusion.names(step.runs, step.shapes, config)
-    one_by_one = list(_needs_single_steps(ops, types))
-    if found := (*one_by_one, *obstacles(step, config)):
+    step = reading.fed(step)
+    ops = [op for run in step.runs for op in run.ops]
+    types = op_types(ops)
+    one_by_one = [*reading.tied_to_the_step(step), *_needs_single_steps(ops, types)]
+    if found := (*one_by_one, *reading.unknown_shapes(step), *obstacles(step, config)):
         return Plan("step" if one_by_one else "loop", found[0], 0, applied, found)
     steps = (_COMPILE_SECS + _COMPILE_SECS_PER_OP * len(types)) / _SECS_SAVED_PER_STEP
     reason = "The step is made of dense ops of a size that XLA makes faster."
@@ -58,7 +59,8 @@ def _needs_single_steps(ops: list[tf.Operation], types: list[str]) -> Iterator[s
     devices = map(tf.DeviceSpec.from_string, sorted({op.device for op in ops}))
     if job := next((d.job for d in devices if d.job not in (None, "localhost")), None):
         yield f"Part of the step runs on another process, in the job {job!r}. Train in one alone."
-    if kind := next(filter(may_wait, dict.fromkeys(types)), None):
+    iterates = "IteratorGetNext" in (op.type for op in ops)  # That has a reason of its own.
+    if not iterates and (kind := next(filter(may_wait, dict.fromkeys(types)), None)):
         yield (
             f"The step holds a {kind} op, which works with code outside the graph. "
             "Feed its result instead."

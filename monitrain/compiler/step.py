@@ -20,9 +20,11 @@ class Step:
         shapes: The usual shape of each feed.
         constants: The feeds that have the same value at every step, such as `training`.
         loss: A fetch of the last run. A block of steps ends when it is NaN or infinite.
+        readers: The iterator ops whose outputs are among the feeds. See `reading.fed`.
     """
 
     runs: tuple[Signature, ...]
     shapes: Shapes
     constants: Mapping[tf.Tensor, np.ndarray] = dataclasses.field(default_factory=dict)
     loss: tf.Tensor | None = None
+    readers: tuple[tf.Operation, ...] = ()

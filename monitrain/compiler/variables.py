@@ -9,13 +9,28 @@ import tensorflow as tf
 from monitrain._tf.compiler import PreparedRun
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.step import Step
-from monitrain.graph import VARIABLES, Signature, state_written
+from monitrain.graph import CARRIERS, REF_VARIABLES, VARIABLES, Fetch, Signature, state_written
+
+# The result of these may share the memory of their input, and so change with a reference variable.
+VIEWS = frozenset(
+    {"Reshape", "Squeeze", "ExpandDims", "Slice", "StridedSlice", "Split", "Unpack", "Bitcast"}
+)
 
 
 def written_by(step: Step) -> list[tf.Operation]:
     """The ops of the variables that `step` may change, in a fixed order."""
     written = state_written(op for run in step.runs for op in run.ops)
     return sorted((op for op in written if op.type in VARIABLES), key=lambda op: op.name)
+
+
+def reference_behind(fetch: Fetch) -> tf.Operation | None:
+    """The reference variable whose memory `fetch` is. Fetching it gives what the run left there."""
+    while not isinstance(fetch, tf.Operation):
+        op = fetch.op
+        if op.type in REF_VARIABLES:
+            return op
+        fetch = op.inputs[0] if op.type in CARRIERS or op.type in VIEWS else op
+    return None
 
 
 def read_variable(variable: tf.Operation) -> tf.Tensor:
@@ -33,7 +48,7 @@ class WrittenVariables:
             reads = list(map(read_variable, draft.fetches))
             draft.feeds += [tf.compat.v1.placeholder(read.dtype) for read in reads]
             nothing = tf.no_op()  # A run must have something to do, even with no variables.
-            write = tf.group(list(map(_assign, draft.fetches, draft.feeds)))
+            write = tf.group(list(map(assign_variable, draft.fetches, draft.feeds)))
         draft.fetches = [*reads, nothing, write]
         installed = draft.install(session)
         inline = not session.sess_str
@@ -48,7 +63,7 @@ class WrittenVariables:
         self._write.run([np.array(value) for value in values])
 
 
-def _assign(variable: tf.Operation, value: tf.Tensor) -> Any:
+def assign_variable(variable: tf.Operation, value: tf.Tensor) -> Any:
     if variable.type != "VarHandleOp":
         return tf.raw_ops.Assign(ref=variable.outputs[0], value=value, validate_shape=False)
     return tf.raw_ops.AssignVariableOp(resource=variable.outputs[0], value=value)

@@ -94,6 +94,7 @@ class GraphIterators:
 
     Attributes:
         readers: The ops of `fetches` that use up input.
+        read_too_far: Whether their iterators are past batches that no step used.
     """
 
     def __init__(
@@ -108,13 +109,13 @@ class GraphIterators:
         everything = others[0].graph.get_operations() if others else ()
         rest = [op for op in everything if op.type in ITERATORS]
         self._iterators = {op: _Iterator(op, read.count(op)) for op in dict.fromkeys(read + rest)}
-        self._others = others
+        self._others, self.read_too_far = others, False
         self._unready: list[_Iterator] = []
         self._session: tf.compat.v1.Session | None = None
 
     def start(self, session: tf.compat.v1.Session, *, others: bool = False) -> None:
         """Initialise the iterators of `readers`, or of the `others` too, in a new session."""
-        self._session, self._unready = session, []
+        self._session, self._unready, self.read_too_far = session, [], False
         for iterator in self._iterators.values():
             if not (iterator.reads or others):
                 continue
@@ -122,6 +123,12 @@ class GraphIterators:
                 session.run(iterator.initializer)
             elif iterator.op.type == "OneShotIterator":
                 iterator.beginning = iterator.save(session)
+
+    def initialise(self, session: tf.compat.v1.Session) -> None:
+        """Run the initialisers of the iterators of `readers`, and take no charge of them."""
+        session.run(
+            [it.initializer for it in self._iterators.values() if it.reads and it.initializer]
+        )
 
     def rewind(self, *also: tf.Operation) -> str | None:
         """Start the input of `readers`, and of `also`, again. Return a name if that cannot be."""
@@ -158,9 +165,10 @@ class GraphIterators:
     def state_dict(self) -> dict[str, Any]:
         """Each iterator's state, and the fingerprint of the pipeline that made what it holds."""
         ready = [it for it in self._iterators.values() if it not in self._unready]
+        usable = [it for it in ready if it.fingerprint and not (it.reads and self.read_too_far)]
         return {
             "iterators": {
-                it.name: it.save(self._session) if it.fingerprint else None for it in ready
+                it.name: it.save(self._session) if it in usable else None for it in ready
             },
             "pipelines": {it.name: it.fingerprint for it in ready},
         }

@@ -29,7 +29,7 @@ class GraphSource(Source):
         return [] if self._exhausted or self.finished_epochs else [{} for _ in range(n)]
 
     def fill(self, buffers: Mapping[Any, np.ndarray], n: int) -> int:
-        return 0
+        return 0 if self._exhausted or self.finished_epochs else n
 
     def advance(self, n: int) -> None:
         self.consumed += n

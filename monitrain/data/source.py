@@ -105,6 +105,11 @@ class Source(abc.ABC):
         self._graph = GraphIterators(fetches, feeds, self._all_readers)
 
     @property
+    def fills_blocks(self) -> bool:
+        """Whether `fill` may be asked for the batches of many steps."""
+        return self.reads_ahead or not self.fed
+
+    @property
     def readers(self) -> list[tf.Operation]:
         """The ops of the step that use up input inside the graph."""
         return self._graph.readers if self._graph else []
@@ -115,11 +120,21 @@ class Source(abc.ABC):
             self._graph.start(session, others=self._only_hooks_read)
             self._new_session = True
 
+    def initialise(self, trial: tf.compat.v1.Session) -> None:
+        """Initialise the step's iterators in a session that is only for trying the step."""
+        if self._graph:
+            self._graph.initialise(trial)
+
     def restore_iterators(self) -> None:
         """Move the graph's iterators to the loaded position, once hooks have initialised theirs."""
         if self._graph and (self._new_session or self._saved_iterators):
             self._graph.restore(self._saved_iterators, **self._graph_position())
             self._saved_iterators, self._new_session = None, False
+
+    def distrust_iterators(self) -> None:
+        """The step's iterators were read too far, so a resume must count its way to the place."""
+        if self._graph:
+            self._graph.read_too_far = True
 
     def ran_out(self, op: tf.Operation | None) -> RanOut:
         """Say what an `OutOfRangeError` from `op` meant, and begin the next epoch if one is due."""

@@ -112,9 +112,11 @@ class Stepper:
         Args:
             is_step: Whether it counts as a step in a graph that has no global step.
         """
-        state, watched = self._state, runs[observed]
+        state, blocks = self._state, self.blocks
+        if blocks and len(runs) == 1:
+            runs = [blocks.with_input(state.step, runs[0])]
+        watched = runs[observed]
         facts = self._facts(watched.signature)
-        blocks = self.blocks
         found = blocks.lay_out(state.step, watched, options, metadata) if blocks else None
         if found is None:
             flat = self._run_plainly(runs, options, metadata, is_step)[observed]
@@ -123,7 +125,9 @@ class Stepper:
                 pairs = zip(watched.signature.feeds, watched.values, strict=True)
                 self.last_feeds = functools.partial(dict, pairs)
         else:
-            self._run_in_block(1)
+            assert blocks
+            self._run_in_block(1, pulled=True)
+            found |= blocks.read_after(watched)
             flat = [found.get(id(fetch)) for fetch in facts.signature.fetches]
             for slot, value in ((facts.new_step, state.step), (facts.loss, self.last_loss)):
                 if slot is not None:
@@ -165,24 +169,24 @@ class Stepper:
         state.mark_consistent()
         return results
 
-    def _run_in_block(self, steps: int) -> None:
+    def _run_in_block(self, steps: int, *, pulled: bool = False) -> None:
         state, blocks = self._state, self.blocks
         assert blocks
         block, runs = blocks.at(state.step), blocks.step.runs
         state.mark_partial_update()
-        self.last_loss = None
         try:
-            self.last_loss = blocks.run(block, steps)
+            blocks.run(block, steps, pulled=pulled)
             state.mark_consistent()
         except Exception as error:
             if len(runs) == 1 and not may_have_updated_partly(error, runs[0].ops):
                 state.mark_consistent()
             raise
         finally:
+            self.last_loss = block.loss if block.completed else self.last_loss
             state.set_step(state.step + block.completed)
             state.note_change()
         row = block.completed * len(runs) - 1
-        self.last_feeds = lambda: {feed: rows[row] for feed, rows in block.buffers.items()}
+        self.last_feeds = lambda: {feed: rows[row] for feed, rows in block.rows.items()}
 
     def _call(self, signature: Signature, prepared: Prepared, options: Any, metadata: Any) -> Any:
         try:

@@ -53,7 +53,7 @@ def foresee_plan(
     if state := saved.get(planner.saved.state_key):
         planner.saved.load_state_dict(state)
     final = data.final_step(step, saved.get(data.state_key, {}).get("data", {}).get("consumed", 0))
-    batch = next(iter(preflight.sample_batches(planner, batch_size)), {})
+    batch = next(iter(preflight.sample_batches(planner)), {})
     feeds = [data.with_extras(batch)] * len(program.runs)
     asked = preflight.declared(program, planner.hooks)
     steps_left = math.inf if final is None else final - step
@@ -66,6 +66,7 @@ def foresee_plan(
         stepper.blocks = planner.blocks(trial, choice)
         feeders = [request for hook, request in asked.items() if hook.only_feeds]
         with contextlib.suppress(tf.errors.OpError):  # A hook may have yet to set something up.
+            data.source.initialise(trial)
             stepper.run(planner.prepare(feeds, feeders, None))
         choice = planner.choose(feeds, asked, step, steps_left)
     return choice.plan

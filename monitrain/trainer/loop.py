@@ -66,7 +66,7 @@ class Loop:
         """Run as many steps as no hook needs to see, in one go, and return how many."""
         blocks, step = stepper.blocks, self._state.step
         if not (
-            blocks and self._input.source.reads_ahead and (most := self._hooks.unwatched_steps())
+            blocks and self._input.source.fills_blocks and (most := self._hooks.unwatched_steps())
         ):
             return 0
         buffers = blocks.at(step).buffers
@@ -76,8 +76,12 @@ class Loop:
                 stepper.run_block(steps)
             finally:
                 self._input.advance(self._state.step - step)
-            self.path = "loop" if self.path == "step" else self.path
-            self._finish_steps(stepper)
+                if blocks.read_too_far:
+                    self._input.source.distrust_iterators()
+                if self._state.step > step:  # Also if the graph's input ran out after that.
+                    self.path = "loop" if self.path == "step" else self.path
+                    self._note_steps(stepper)
+            self._check_loss(stepper)
         return steps
 
     def _run_watched_step(self, stepper: Stepper) -> None:
@@ -98,7 +102,8 @@ class Loop:
         observed -= feeds[:observed].count(None)
         results = stepper.run(runs, request.options, request.metadata, observed=observed)
         self._input.advance(1)
-        self._finish_steps(stepper)
+        self._note_steps(stepper)
+        self._check_loss(stepper)
         self._hooks.after_run(request, results)
 
     def _plan(self, stepper: Stepper, feeds: list[Any], request: StepRequest) -> None:
@@ -110,10 +115,12 @@ class Loop:
         self._input.columns = feeds[-1].keys() & set(self._program.model.inputs.values())
         self._planned, stepper.blocks = stepper, planner.blocks(self._runtime.session, choice)
 
-    def _finish_steps(self, stepper: Stepper) -> None:
+    def _note_steps(self, stepper: Stepper) -> None:
         self._state.note_step_taken()
         if stepper.blocks and stepper.blocks.compiled_steps:
             self.path = "xla"
+
+    def _check_loss(self, stepper: Stepper) -> None:
         if stepper.last_loss is None or math.isfinite(stepper.last_loss):
             return
         if self._quiet_nan:

@@ -118,7 +118,6 @@ class Planner:
         reasons = {
             "The fast path is off.": not self.fast,
             "Other processes take part in each step.": not self.alone,
-            "The graph reads its own input; give the Trainer the data.": not self.input.source.fed,
             "Feed rules see every batch.": bool(self.checker.rules),
             "The train op does not add exactly 1 to the step.": not program.counter.adds_one,
             "Each step is accumulated from several batches.": any(program.only_gathers),
@@ -139,7 +138,7 @@ class Planner:
         often = [hook.label for hook in self.hooks if hook.schedule and hook.schedule.every_step]
         reasons = {
             "The data is made by Python code, which may look at the weights.": (
-                not self.input.source.reads_ahead
+                not self.input.source.fills_blocks
             ),
             f"Every step is seen by {', '.join(often)}.": bool(often),
             "Hooks see the first and the last step, and the run has no others.": steps_left <= 2,

@@ -1,5 +1,6 @@
 """Uses of every op that may run under XLA, on the values where kernels tend to differ."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -14,7 +15,7 @@ INTEGERS = [0, 1, -1, 2, -2, 3, 6, -6, 7, -7, 49, 2**31 - 1]
 UNARY = """
     Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Erfc Floor Ceil Round
     IsFinite IsNan IsInf Relu Relu6 LeakyRelu Elu Selu Softplus Sigmoid Tanh ZerosLike OnesLike
-    Identity PreventGradient Snapshot StopGradient Shape Size Rank
+    Identity PreventGradient Snapshot StopGradient Shape Size Rank Atan Softsign
 """.split()  # noqa: SIM905
 ARITHMETIC = """
     Add AddV2 Sub Mul SquaredDifference Maximum Minimum
@@ -23,7 +24,7 @@ ARITHMETIC = """
 DIVISIONS = ["Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"]
 GRADIENTS = """
     SqrtGrad RsqrtGrad ReciprocalGrad ReluGrad Relu6Grad LeakyReluGrad EluGrad
-    SoftplusGrad SigmoidGrad TanhGrad
+    SoftplusGrad SigmoidGrad TanhGrad SoftsignGrad
 """.split()  # noqa: SIM905
 REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min"]
 
@@ -58,6 +59,7 @@ def on_floats(fed, dtype):
     rows = tf.stack([a, b], 1)
     yield from (apply(kind, x) for kind in UNARY)
     binary = [*ARITHMETIC, *GRADIENTS, "MulNoNan", "DivNoNan", "Pow", "Div", "RealDiv"]
+    binary += ["Xlogy", "Xdivy"]
     binary += ["FloorMod", "Mod", "TruncateMod", *["FloorDiv"] * (dtype == np.float32)]
     yield raw.Erf(x=x if dtype == np.float32 else fed(FLOATS[:-3]))
     yield from (apply(kind, a, b) for kind in binary)
@@ -68,6 +70,8 @@ def on_floats(fed, dtype):
     yield apply("SeluGrad", *fed.pairs(FLOATS[:-1], dtype))
     yield raw.LeakyRelu(features=x, alpha=1.5)
     yield tf.add_n([a, b, a])
+    yield from (tf.cumsum(rows, 1), tf.cumsum(rows, 1, exclusive=True, reverse=True))
+    yield tf.check_numerics(fed(FLOATS[:-3], dtype), "")
     yield raw.LogSoftmax(logits=rows)
     yield raw.Softmax(logits=tf.stack(fed.pairs([*FLOATS[:-3], -np.inf], dtype), 1))
     finite = tf.stack(fed.pairs(FLOATS[1:-3], dtype), 1)
@@ -135,6 +139,8 @@ def on_shapes(fed):
     yield from tf.gradients(x[1:, ::2], x, x[:3, 3:])
     yield tf.dynamic_stitch([[0, 1, 2, 3], [3, 0, 4, 4]], [x, -x])
     yield from (tf.gather(x, fed([3, 0, 3])), tf.gather(x, fed([5, 0, 1, 5]), batch_dims=1))
+    yield from (tf.reverse(x, [1]), tf.pad(x, [[1, 0], [0, 2]], constant_values=7))
+    yield from (tf.gather_nd(x, fed([[3, 5], [0, 1]])), tf.gather_nd(x, fed([[[2]], [[0]]])))
     yield from (tf.matrix_band_part(x, 1, 0), tf.bitcast(x[:3], tf.int32))
     yield tf.cast(fed([0, 127, 255], np.uint8), tf.float32)
     yield from (tf.invert_permutation([2, 0, 1]), tf.range(7, -2, -3), tf.range(0, 1, 0.1))
@@ -151,6 +157,19 @@ def on_control_flow(fed):
     for condition in (fed(True), fed(False)):
         yield tf.cond(condition, lambda: x + 1, lambda: -x)
         yield tf.cond(condition, lambda: state * 2, lambda: -state)
+        yield from tf.gradients(tf.cond(condition, lambda: tf.sin(x) * x, lambda: -x), x)
+        yield tf.cond(condition, lambda c=condition: tf.gather(x, tf.where(c, 1, 99)), lambda: 0.0)
+        left, right = raw.Switch(data=x, pred=condition)
+        inner = raw.Switch(data=right, pred=fed(False))
+        yield from raw.Merge(inputs=[raw.Merge(inputs=[inner[0] * 2, -inner[1]])[0], left + 1])
+        old = variable([1.0, 2.0], resource=False)
+        left, right = raw.RefSwitch(data=old.op.outputs[0], pred=condition)
+        both = [
+            tf.assign_add(left, [1.0, 1.0]),
+            tf.assign_sub(raw.RefIdentity(input=right), [5, 5]),
+        ]
+        yield raw.RefMerge(inputs=both)[0] * 2
+        yield from (tf.is_variable_initialized(old), tf.is_variable_initialized(state))
     for fixed in (True, False):
         yield from tf.gradients(tf.cond(tf.constant(fixed), lambda: x * (x + 1), lambda: -x), x)
         left, right = raw.Switch(data=x, pred=fixed)
@@ -160,11 +179,50 @@ def on_control_flow(fed):
         yield x + 0
 
 
-def variable(value):
-    return tf.Variable(value, dtype=tf.float32, use_resource=True)
+def variable(value, resource=True):
+    return tf.Variable(value, dtype=tf.float32, use_resource=resource)
 
 
-def on_variables(fed):
+def on_embeddings(fed):
+    start = np.random.default_rng(0).normal(size=(7, 3))
+    rows, gradient = fed([4, 0, 4, 6, 0, 4]), fed(start[:6] * [1, 0, -9], np.float32)
+    optimisers = [
+        tf.train.GradientDescentOptimizer(0.1),
+        tf.train.AdamOptimizer(0.1),
+        tf.train.AdagradOptimizer(0.1),
+        tf.train.MomentumOptimizer(0.1, 0.9),
+        tf.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True),
+        tf.train.RMSPropOptimizer(0.1, momentum=0.5),
+    ]
+    for unused, resource in itertools.product(optimisers, (True, False)):
+        table, update, optimiser = variable(start, resource), tf.no_op(), copy.deepcopy(unused)
+        for shift in (0, 1):  # The second starts from slots that are not zero.
+            with tf.control_dependencies([update]):
+                slices = tf.IndexedSlices(gradient + 0, (rows + shift) % 7, tf.constant([7, 3]))
+                update = optimiser.apply_gradients([(slices, table)])
+        with tf.control_dependencies([update]):
+            yield table.read_value() + 0
+    table, squares = variable(start), variable(start**2)
+    distinct, places = tf.unique(rows)
+    sums = tf.unsorted_segment_sum(gradient, places, tf.shape(distinct)[0])
+    inputs = table.handle, squares.handle, 0.1, 0.01, sums, distinct
+    with tf.control_dependencies([apply("ResourceSparseApplyAdagradV2", *inputs)]):
+        yield table.read_value()
+    yield tf.scatter_sub(variable(start), rows, gradient).read_value()
+
+
+def on_batch_norm(fed):
+    random = np.random.default_rng(0)
+    for layout, training in itertools.product(("NHWC", "NCHW"), (True, False)):
+        x, dy = (fed(random.normal(*at, (5, 4, 1, 4)), np.float32) for at in ((3, 1), (0, 0.1)))
+        given = [fed(random.uniform(1, 2, 4), np.float32) for _ in range(4)]
+        statistics = [None, None] if training else given[2:]
+        results = tf.nn.fused_batch_norm(x, *given[:2], *statistics, 1e-3, layout, training)
+        yield from (*results, *tf.gradients(results[0], [x, *given[:2]], dy))
+    yield from tf.nn.fused_batch_norm(x, *given, exponential_avg_factor=0.1)
+
+
+def on_variables(fed, resource):
     start, gradient = map(np.float32, zip(*itertools.product(FLOATS, repeat=2), strict=True))
     gradient[gradient == 1e30] = 1e15  # Where a square overflows, the step is compared anyway.
     wide, narrow = [-1], [-1, 4]
@@ -189,16 +247,17 @@ def on_variables(fed):
             ("ResourceApplyKerasMomentum", 2, [0.1, ..., 0.9], nesterov, wide),
         ]
     for kind, count, numbers, attrs, shape in updates:
+        kind = kind if resource else kind.removeprefix("Resource").removesuffix("VariableOp")
+        if not resource and kind in ("ApplyAdagradV2", "ApplyKerasMomentum"):
+            continue
         slots = np.resize(np.float32([0, 0.25, 0.5, 0.01, 0]), start.shape)
-        state = [variable(np.reshape(v, shape)) for v in [start] + [slots] * (count - 1)]
+        state = [variable(np.reshape(v, shape), resource) for v in [start] + [slots] * (count - 1)]
         numbers = numbers if ... in numbers else [*numbers, ...]
         given = [fed(gradient.reshape(shape) if n is ... else np.float32(n)) for n in numbers]
         names = getattr(raw, kind).__wrapped__.__code__.co_varnames
-        inputs = dict(zip(names, [v.handle for v in state] + given, strict=False))
+        inputs = dict(zip(names, [v.op.outputs[0] for v in state] + given, strict=False))
         with tf.control_dependencies([getattr(raw, kind)(**inputs, **attrs)]):
-            results = [
-                raw.ReadVariableOp(resource=v.handle, dtype=tf.float32, name=kind) for v in state
-            ]
+            results = [tf.identity(v.read_value(), name=kind) for v in state]
         yield from results
     table = variable(FLOATS)
     yield from (table.sparse_read(fed([23, 0, 21])), raw.VariableShape(input=table.handle))
@@ -210,6 +269,10 @@ def refused(fed):
     for bad in (-1, 3, 2**32):
         yield raw.SparseSoftmaxCrossEntropyWithLogits(features=x, labels=fed([0, bad]))[0]
         yield from (tf.gather(x, fed([bad]), axis=1), table.sparse_read(fed([bad])))
+        yield from (tf.gather_nd(x, fed([[0, bad]])), tf.scatter_add(table, fed([bad]), [1.0]).op)
+        slices = tf.IndexedSlices(fed([1], np.float32), fed([bad]), tf.constant([2]))
+        yield tf.train.AdagradOptimizer(0.1).apply_gradients([(slices, table)])
+    yield tf.check_numerics(fed([0, np.inf]), "")
     yield tf.unsorted_segment_sum(x, fed([0, 2]), 2)
     yield raw.Assert(condition=fed(False), data=[x])
     yield from (apply(kind, fed([1, 2]), fed([1, 0])) for kind in DIVISIONS)

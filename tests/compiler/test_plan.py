@@ -33,6 +33,22 @@ def shapes_differ(x):
     return tf.cond(x[0, 0] > 0, lambda: x[0, :2], lambda: x[0, :3])
 
 
+def embedded(x, rows):
+    table = tf.Variable(tf.zeros([rows, 4]))
+    return tf.train.AdagradOptimizer(1).minimize(tf.gather(table, indices(x)))
+
+
+def reshaped_then_updated(x):
+    old = tf.Variable(tf.zeros([4]), use_resource=False)
+    square = tf.reshape(old, [2, 2])
+    with tf.control_dependencies([old.assign_add(x[0])]):
+        return square + 1
+
+
+def reading(change):
+    return lambda x: tf.data.make_one_shot_iterator(change(tf.data.Dataset.range(9))).get_next() + 1
+
+
 CASES = [
     (lambda x: x[:, : tf.reduce_max(indices(x))], "loop", "StridedSlice op that takes a size"),
     (lambda x: x[:, : tf.cast(count(), tf.int32)], "loop", "takes a size"),
@@ -59,12 +75,24 @@ CASES = [
     (lambda x: x[tf.shape(x)[0] - 1], "xla", "dense"),
     (lambda x: x[indices(x)[0]], "loop", "StridedSlice"),
     (lambda x: indices(x) ** 2, "loop", "Pow"),
-    (lambda x: tf.check_numerics(x, ""), "loop", "CheckNumerics"),
+    (lambda x: tf.unique(indices(x)).y, "loop", "Unique"),
+    (lambda x: embedded(x, 10), "xla", "dense"),
+    (lambda x: embedded(x, 10**6), "loop", "table"),
+    (
+        lambda x: tf.cond(x[0, 0] > 0, lambda: tf.tile(x, [1, 10**4])[0], lambda: tf.ones(40000)),
+        "loop",
+        "large branch",
+    ),
     (lambda x: tf.cast(x, tf.float16) * 2, "loop", "Use float32"),
     (lambda x: x + tf.random.uniform([]), "loop", "RandomUniform"),
     (lambda x: tf.summary.histogram("x", x), "loop", "HistogramSummary"),
-    (lambda x: tf.Variable(1.0, use_resource=False, name="old") * x, "loop", "is a reference"),
-    (lambda x: tf.function(lambda: tf.check_numerics(x, ""))(), "loop", "CheckNumerics"),
+    (lambda x: tf.Variable(1.0, use_resource=False, name="old") * x, "xla", "dense"),
+    (reshaped_then_updated, "loop", "use_resource"),
+    (reading(lambda rows: rows.batch(2)), "xla", "dense"),
+    (reading(lambda rows: rows.map(tf.range).padded_batch(2)), "loop", "size may vary"),
+    (reading(lambda rows: rows.batch(2).unbatch().batch(3)), "loop", "unknown size"),
+    (reading(lambda rows: rows.map(lambda n: tf.py_func(abs, [n], tf.int64))), "step", "Python"),
+    (lambda x: tf.function(lambda: tf.math.cumprod(x))(), "loop", "Cumprod"),
     (lambda x: x @ tf.Variable(tf.ones([4, 10**7]), use_resource=True), "loop", "large ops"),
     (lambda x: x @ tf.constant(1.0, shape=[4, 10**5]), "loop", "Const"),
     (lambda x: tf.py_func(abs, [x], tf.float32), "step", "PyFunc"),
@@ -85,11 +113,10 @@ def test_the_plan_names_what_decides_it(graph, make, path, mentions):
 
 def test_the_plan_lists_each_kind_of_obstacle_once(graph):
     x = tf.placeholder(tf.float32, [None, 4])
-    old = [tf.Variable(1.0, use_resource=False) for _ in range(3)]
-    result = tf.cumsum(tf.cumsum(x[: indices(x)[0]])) * sum(old)
+    result = tf.tan(tf.tan(tf.tan(tf.cumprod(tf.cumprod(x[: indices(x)[0]])))))
     plan = plan_step(Step((Signature((x,), (result,)),), {x: (8, 4)}))
     assert plan.reason == plan.obstacles[0]
-    expected = ["like 2 more, is a reference", "like 1 more, is a Cumsum", "takes a size"]
+    expected = ["like 1 more, is a Cumprod", "like 2 more, is a Tan", "takes a size"]
     for obstacle, words in zip(plan.obstacles, expected, strict=True):
         assert words in obstacle
         assert "test_plan.py:" in obstacle

@@ -21,20 +21,32 @@ GROUPS = {
     "exact multiples": op_cases.exact_multiples,
     "shapes": op_cases.on_shapes,
     "control flow": op_cases.on_control_flow,
-    "variables": op_cases.on_variables,
+    "variables": functools.partial(op_cases.on_variables, resource=True),
+    "reference variables": functools.partial(op_cases.on_variables, resource=False),
+    "embeddings": op_cases.on_embeddings,
+    "batch norm": op_cases.on_batch_norm,
 }
+
+
+def handle_for(op):
+    """A reference variable's stand-in starts from the same value."""
+    if op.type == "VarHandleOp":
+        return op.outputs[0]
+    (variable,) = (variable for variable in tf.global_variables() if variable.op is op)
+    return tf.Variable(variable.initial_value, use_resource=True).handle
 
 
 def compiled(groups, feeds):
     """For each group of fetches, whether its checks pass and its values, all in one function."""
+    flats = [FlatStep(Step((Signature(tuple(feeds), tuple(group)),), {})) for group in groups]
+    assert [finding for flat in flats for finding in flat.findings] == []
+    handles = {op: handle_for(op) for flat in flats for op in flat.variables}
 
     def function(*arguments):
         given, results = dict(zip(map(id, feeds), arguments, strict=True)), []
-        for fetches in groups:
-            flat = FlatStep(Step((Signature(tuple(feeds), tuple(fetches)),), {}))
+        for flat in flats:
             tensors = {value: given[id(value.tensor)] for value in flat.feeds[0]}
-            handles = [node.outputs[0] for node in flat.nodes if node.op.type == "VarHandleOp"]
-            tensors |= {handle: handle.tensor for handle in handles}
+            tensors |= {value: handles[op] for op, value in flat.variables.items()}
             passed = translate(flat.nodes, tensors)
             results.append((passed, [tensor_of(v, tensors) for v in flat.fetched.values()]))
         return results

@@ -64,8 +64,8 @@ GRAPHS = {
     "decay": (around(dense, decayed), "xla"),
     "moving average": (around(moving_average), "xla"),
     "fed rate": (fed_rate, "xla"),
-    "ref variables": (lambda: classifier(resource=False), "loop"),
-    "embedding": (around(lambda x, y: squared(tf.gather(v1.get_variable("e", [3, 4]), y))), "loop"),
+    "ref variables": (lambda: classifier(resource=False), "xla"),
+    "embedding": (around(lambda x, y: squared(tf.gather(v1.get_variable("e", [3, 4]), y))), "xla"),
     "py_func": (
         around(lambda x, y: dense(tf.ensure_shape(v1.py_func(np.tanh, [x], x.dtype), x.shape), y)),
         "step",

@@ -135,10 +135,8 @@ def on_stock(make, data):
 
 
 CASES = [(dense, "xla")] * 2 + [(python_code, "step")]
-CASES += [
-    (layer, "loop")
-    for layer in (trimmed, chosen_rows, branch_on_data, loop_on_data, reference_variable)
-]
+CASES += [(layer, "loop") for layer in (trimmed, chosen_rows, loop_on_data)]
+CASES += [(layer, "xla") for layer in (branch_on_data, reference_variable)]
 
 
 @pytest.mark.parametrize("seed", range(len(CASES)))

@@ -11,7 +11,7 @@ from monitrain._tf import rewiring
 from monitrain._tf.compiler import PreparedRun
 from monitrain.compiler.backends.xla import forms
 from monitrain.compiler.backends.xla.checks import checks
-from monitrain.compiler.backends.xla.flatten import Node, Value
+from monitrain.compiler.backends.xla.nodes import Node, Value
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.fusion.regions import CROSS_ENTROPY, Region, is_inlined
 from monitrain.graph import Signature
@@ -80,7 +80,7 @@ def _compute(region: Region, *arguments: tf.Tensor) -> list[tf.Tensor]:
             tf.constant(tf.get_static_value(t)) if is_inlined(t) else values[t.name]
             for t in op.inputs
         ]
-        node = Node(op, [Value(tensor, not is_inlined(tensor)) for tensor in op.inputs], [])
+        node = Node.of(op, [not is_inlined(tensor) for tensor in op.inputs])
         for tensor, value in zip(op.outputs, forms.build(node, inputs), strict=True):
             values.setdefault(tensor.name, value)
     return [values[tensor.name] for tensor in region.outputs]
@@ -90,7 +90,7 @@ def _label_check(op: tf.Operation) -> tf.Operation:
     """XLA takes any label. With one out of range, this runs the kernel, which raises its error."""
     logits, labels = op.inputs
     no_logits = tf.broadcast_to(0.0, logits.shape.as_list())
-    (in_range,) = checks(op, [no_logits, labels])
+    (in_range,) = checks(Node.of(op, [True, True]), [no_logits, labels])
     refused, taken = tf.raw_ops.Switch(data=labels, pred=in_range)
     with tf.control_dependencies([tf.identity(refused)]):
         no_logits = tf.fill(logits.shape.as_list(), 0.0)

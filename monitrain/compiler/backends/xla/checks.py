@@ -4,12 +4,15 @@ import math
 
 import tensorflow as tf
 
-from monitrain.compiler.backends.xla.ops import DIVISIONS
+from monitrain.compiler.backends.xla import sparse
+from monitrain.compiler.backends.xla.nodes import Node
+from monitrain.compiler.backends.xla.ops import DIVISIONS, SPARSE_WRITES
 
 
-def checks(op: tf.Operation, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-    """Conditions without which `op`'s CPU kernel fails, or has a result that XLA cannot match."""
-    match op.type:
+def checks(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Conditions without which the op's CPU kernel fails, or has a result that XLA cannot match."""
+    op = node.op
+    match node.kind:
         case "Assert":
             return [tf.reshape(inputs[0], [])]
         case "SparseSoftmaxCrossEntropyWithLogits":
@@ -19,13 +22,22 @@ def checks(op: tf.Operation, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         case "ResourceGather":
             shape = tf.raw_ops.VariableShape(input=inputs[0])
             return [_within(inputs[1], shape[op.get_attr("batch_dims")])]
+        case "GatherNd":
+            return [_within(inputs[1], tf.shape(inputs[0])[: tf.shape(inputs[1])[-1]])]
+        case "Unique":
+            return [_within(inputs[0], tf.raw_ops.VariableShape(input=inputs[1])[0])]
+        case kind if kind in SPARSE_WRITES:
+            rows = sparse.rows_of(node)
+            indices = inputs[node.inputs.index(rows)]
+            size = tf.raw_ops.VariableShape(input=inputs[0])[0]
+            return [_within(tf.maximum(indices, 0) if rows.is_padded else indices, size)]
         case "UnsortedSegmentSum":
             return [_within(tf.maximum(inputs[1], 0), inputs[2])]
         case "ArgMax" | "ArgMin" if inputs[0].dtype.is_floating:
             return [~tf.reduce_any(tf.math.is_nan(inputs[0]))]
         case "Softmax":  # With NaN or +inf in a row, Eigen's and oneDNN's kernels differ.
             return [tf.reduce_all(inputs[0] < math.inf)]
-        case "SoftmaxCrossEntropyWithLogits":
+        case "SoftmaxCrossEntropyWithLogits" | "CheckNumerics":
             return [tf.reduce_all(tf.math.is_finite(inputs[0]))]
         case "SeluGrad":  # With NaN, TensorFlow's versions differ.
             return [~tf.reduce_any(tf.math.is_nan(inputs[1]))]

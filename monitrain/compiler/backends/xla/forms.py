@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from monitrain._tf.compiler import xla_barrier
-from monitrain.compiler.backends.xla import ops, philox
-from monitrain.compiler.backends.xla.flatten import Node
+from monitrain._tf.graph import op_def
+from monitrain.compiler.backends.xla import batch_norm, ops, philox, sparse
+from monitrain.compiler.backends.xla.nodes import Node
 
 _SELU_SCALE = 1.0507009873554805
 _NARROW = 32  # XLA vectorises along the last axis only, and poorly if that is shorter than this.
@@ -17,8 +18,23 @@ _NARROW = 32  # XLA vectorises along the last axis only, and poorly if that is s
 def build(node: Node, inputs: list[Any]) -> list[tf.Tensor]:
     """Do to `inputs` what the CPU kernel of the node's op does."""
     op = node.op
-    match op.type:
+    match node.kind:
         case "Assert":
+            return []
+        case "CheckNumerics":
+            return inputs
+        case "Merge":  # Unlike `tf.where`, it refuses values that differ in shape.
+            return [
+                tf.raw_ops.Select(condition=tf.reshape(inputs[0], []), x=inputs[2], y=inputs[1])
+            ]
+        case "FusedBatchNormV3":
+            return batch_norm.forward(op, inputs)
+        case "FusedBatchNormGradV3":
+            return batch_norm.gradient(op, inputs)
+        case "Unique":
+            return sparse.distinct(inputs[0], inputs[1], op.get_attr("out_idx"))
+        case kind if kind in sparse.ROW_UPDATES:
+            sparse.update_rows(node, inputs)
             return []
         case kind if kind in ops.RANDOM:
             return [philox.draw(*inputs[:3], normal=kind == "StatelessRandomNormalV2")]
@@ -41,8 +57,8 @@ def build(node: Node, inputs: list[Any]) -> list[tf.Tensor]:
         case "FloorDiv" if inputs[0].dtype == tf.float32:
             return [tf.floor(_divide(*inputs))]
         case kind if kind in _CORRECTIONS and inputs[0].dtype.is_floating:
-            return [_CORRECTIONS[kind](op, *_same(op, inputs), *inputs)]
-    return _same(op, inputs)
+            return [_CORRECTIONS[kind](op, *_same(node, inputs), *inputs)]
+    return _same(node, inputs)
 
 
 def _divide(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -87,9 +103,11 @@ _CORRECTIONS: dict[str, Callable[..., tf.Tensor]] = {
 }
 
 
-def _same(op: tf.Operation, inputs: list[Any]) -> list[tf.Tensor]:
-    attrs = {name: value for name, value in op.node_def.attr.items() if name[0] != "_"}
-    return tf.compat.v1.get_default_graph().create_op(op.type, inputs, attrs=attrs).outputs
+def _same(node: Node, inputs: list[Any]) -> list[tf.Tensor]:
+    given = dict(node.op.node_def.attr)
+    given.setdefault("dtype", given.get("T"))  # The ops on reference variables call it T.
+    attrs = {attr.name: given[attr.name] for attr in op_def(node.kind).attr if attr.name in given}
+    return tf.compat.v1.get_default_graph().create_op(node.kind, inputs, attrs=attrs).outputs
 
 
 def _is_narrow(matrix: tf.Tensor) -> bool:

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
-from monitrain.compiler import costs
+from monitrain.compiler import costs, precision
 from monitrain.compiler.backends.xla import ops
-from monitrain.compiler.backends.xla.flatten import FlatStep, Node
+from monitrain.compiler.backends.xla.flatten import FlatStep
+from monitrain.compiler.backends.xla.nodes import Finding, Node
 from monitrain.compiler.backends.xla.rounding import unsafe_jumps
 from monitrain.compiler.step import Step
-from monitrain.graph import BACK_EDGES, ENTERS, EXITS, REF_VARIABLES, name_and_line, op_types
+from monitrain.graph import BACK_EDGES, ENTERS, EXITS, SWITCHES, may_wait, name_and_line, op_types
 
 # Measured with benchmarks/workloads.py.
 _MAX_OPS = 2000  # A resumed run waits for the compiler before its first step.
@@ -21,7 +22,11 @@ _MAX_CONSTANT = 250_000  # Elements; a constant is compiled into the code, slowl
 # With many cores to share large ops among, TensorFlow's own kernels catch up sooner.
 _MAX_WORK_PER_OP = 300_000 if (os.cpu_count() or 1) <= 4 else 50_000
 
-_PARTS_OF_V1_LOOPS = ENTERS | EXITS | BACK_EDGES
+_MAX_IN_BRANCHES = 500_000  # Elements; XLA computes them also when the branch is not taken.
+_USUAL_BATCH = 64
+_MAX_TABLE = 1_000_000  # Elements; each call copies and scans all the variables that it writes.
+
+_PARTS_OF_V1_LOOPS = ENTERS | EXITS | BACK_EDGES | SWITCHES
 
 
 def obstacles(step: Step, config: tf.compat.v1.ConfigProto) -> list[str]:
@@ -30,17 +35,17 @@ def obstacles(step: Step, config: tf.compat.v1.ConfigProto) -> list[str]:
     count = len(op_types(every_op))
     found = list(_in_the_session(every_op, config))
     if any(not (feed.dtype.is_numeric or feed.dtype.is_bool) for feed in step.shapes):
-        found.append("The step is fed strings. Turn them into numbers before feeding them.")
+        found.append("The step's input holds strings. Turn them into numbers beforehand.")
     if count > _MAX_OPS:
         found.append(f"The step has {count:,} ops. Only up to {_MAX_OPS:,} compile quickly.")
     if count > _MAX_OPS or any(op.type == "LoopCond" for op in every_op):
         found += _summarised(_in_ops(every_op))
     else:
         flat = FlatStep(step)
-        in_ops = list(_in_ops(node.op for node in flat.all_nodes()))
+        in_ops = list(_in_ops(node.op for node in flat.nodes))
         # What an op that is not allowed does to the values after it is unknown.
-        jumps = () if in_ops else _in_rounding(flat, config)
-        found += _summarised([*in_ops, *_in_values(flat), *jumps])
+        jumps = () if in_ops or flat.findings else _in_rounding(flat, config)
+        found += _summarised([*in_ops, *flat.findings, *_in_values(flat), *jumps])
     fed = sum(map(math.prod, step.shapes.values()))
     if fed > _MAX_FED or costs.work(step.runs, step.shapes) > _MAX_WORK_PER_OP * count:
         found.append(
@@ -50,14 +55,11 @@ def obstacles(step: Step, config: tf.compat.v1.ConfigProto) -> list[str]:
     return found
 
 
-Finding = tuple[tf.Operation, str]  # An op, and the rest of a sentence about it.
-
-
 def _summarised(findings: Iterable[Finding]) -> list[str]:
     """One sentence for each kind of finding, naming the first op."""
-    alike = collections.defaultdict(list)
+    alike: dict[str, dict[tf.Operation, None]] = collections.defaultdict(dict)
     for op, text in findings:
-        alike[text].append(op)
+        alike[text][op] = None
     return [
         name_and_line(first) + (f", like {len(others)} more," if others else "") + f" {text}"
         for text, (first, *others) in alike.items()
@@ -72,16 +74,18 @@ def _in_the_session(
         yield "There is more than one device, so TensorFlow places the ops. Use one CPU alone."
     if config.operation_timeout_in_ms:
         yield "The session has a timeout, which is meant for one step. Leave it unset."
+    if precision.is_mixed(config):
+        yield "Mixed precision runs on oneDNN's kernels. A small model is faster without it."
 
 
 def _in_ops(every_op: Iterable[tf.Operation]) -> Iterator[Finding]:
     for op in sorted(every_op, key=_how_telling):
-        if op.type in REF_VARIABLES:
-            yield op, "is a reference variable. Create variables with `use_resource=True`."
-        elif costs.is_loop(op.type):
+        if costs.is_loop(op.type):
             yield op, "is a loop, which is left to TensorFlow. A short one can be unrolled."
-        elif op.type in _PARTS_OF_V1_LOOPS or any(map(_is_reference, op.inputs)):
-            continue  # It goes when the loop or the reference variable does.
+        elif op.type in _PARTS_OF_V1_LOOPS:
+            continue  # It goes when the loop does.
+        elif may_wait(op.type):
+            continue  # The plan names it, as it rules out blocks of any kind.
         elif op.type not in ops.ALLOWED:
             yield op, f"is a {op.type} op, which XLA runs slowly or differently. Do without it."
         elif op.type == "Const" and op.outputs[0].shape.num_elements() > _MAX_CONSTANT:
@@ -90,37 +94,34 @@ def _in_ops(every_op: Iterable[tf.Operation]) -> Iterator[Finding]:
             yield op, f"is a {op.type} op on a type that XLA treats differently. Use float32."
 
 
-def _is_reference(tensor: tf.Tensor) -> bool:
-    return tensor.dtype != tensor.dtype.base_dtype
-
-
 def _how_telling(op: tf.Operation) -> int:
     """Puts first the ops that users would know from their own code."""
-    if op.type in REF_VARIABLES or costs.is_loop(op.type):
+    if costs.is_loop(op.type):
         return 0
     return 2 if "Grad" in op.type or "Backprop" in op.type else 1
 
 
 def _in_values(flat: FlatStep) -> Iterator[Finding]:
-    for node in flat.all_nodes():
+    for node in flat.nodes:
         op = node.op
-        if op.type == "Switch" or (node.branches and not _is_simple_choice(node)):
-            yield op, "takes a branch that changes from step to step. Use `tf.where`."
-        elif op.type in ops.ALLOWED and not node.branches and _needs_a_varying_constant(node):
+        if op.type in ops.ALLOWED and _needs_a_varying_constant(node):
             text = "takes a size, axis or bound from the data. Use a fixed shape and a mask."
             yield op, f"is a {op.type} op that {text}"
+        elif node.kind in ops.SPARSE_WRITES and _size(node.inputs[0].tensor.op) > _MAX_TABLE:
+            yield op, f"updates a table of over {_MAX_TABLE:,} numbers. Only a smaller would gain."
+    guarded = [node for node in flat.nodes if any(condition.varies for condition in node.guard)]
+    shapes = (value.tensor.shape for node in guarded for value in node.outputs)
+    made = (math.prod(size or _USUAL_BATCH for size in shape) for shape in shapes if shape.rank)
+    if sum(made) > _MAX_IN_BRANCHES:
+        yield guarded[0].op, "is in a large branch that only some steps take. Run it from a hook."
+
+
+def _size(variable: tf.Operation) -> int:
+    return tf.TensorShape(variable.get_attr("shape")).num_elements() or 0
 
 
 def _needs_a_varying_constant(node: Node) -> bool:
     return any(node.inputs[position].varies for position in ops.constant_inputs(node.op))
-
-
-def _is_simple_choice(node: Node) -> bool:
-    """Whether an `If` gives only numbers, and none to its gradient, in shapes that are fixed."""
-    return node.inputs[0].tensor.dtype == tf.bool and all(
-        tensor.dtype not in (tf.variant, tf.resource, tf.string) and tensor.shape.is_fully_defined()
-        for tensor in node.op.outputs
-    )
 
 
 def _in_rounding(flat: FlatStep, config: tf.compat.v1.ConfigProto) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ A test compares each type in `ALLOWED` with its CPU kernel, and fails if it has 
 import tensorflow as tf
 
 from monitrain._tf.graph import op_def
-from monitrain.graph import PLAIN_CALLS
+from monitrain.graph import MERGES, PLAIN_CALLS, SWITCHES
 
 
 def names(text: str) -> frozenset[str]:
@@ -14,7 +14,7 @@ def names(text: str) -> frozenset[str]:
 
 
 PASS_THROUGH = names(
-    "Identity IdentityN PlaceholderWithDefault PreventGradient Snapshot StopGradient"
+    "Identity IdentityN RefIdentity PlaceholderWithDefault PreventGradient Snapshot StopGradient"
 )
 IFS = names("If StatelessIf")
 DIVISIONS = names("Div FloorDiv FloorMod Mod RealDiv TruncateDiv TruncateMod")
@@ -27,7 +27,7 @@ MOVES = names(
     """
     Reshape Squeeze ExpandDims Transpose Fill Tile BroadcastTo ConcatV2 Pack Unpack Split SplitV
     Slice StridedSlice StridedSliceGrad Pad DynamicStitch OneHot GatherV2 MatrixBandPart Select
-    SelectV2 ReadVariableOp ResourceGather AssignVariableOp
+    SelectV2 ReadVariableOp ResourceGather AssignVariableOp PadV2 ReverseV2 GatherNd CheckNumerics
     """
 )
 # These compute shapes, so XLA needs all their inputs when it compiles.
@@ -35,14 +35,24 @@ _SHAPE_ARITHMETIC = names(
     "InvertPermutation Range BroadcastArgs BroadcastGradientArgs ConcatOffset"
 )
 
-# Convolutions, pooling, scatters, sorts and loops are left out, as XLA runs them slowly.
+_OPTIMISERS = names("Adadelta Adagrad Adam AdaMax CenteredRMSProp GradientDescent Momentum RMSProp")
+_SPARSE = names("ScatterAdd ScatterSub SparseApplyAdagrad SparseApplyMomentum SparseApplyRMSProp")
+SPARSE_WRITES = {f"Resource{kind}" for kind in (*_SPARSE, "SparseApplyAdagradV2")}
+# For each write to a reference variable, the op that does the same to a resource variable.
+ON_RESOURCES = (
+    {kind: f"{kind}VariableOp" for kind in ("Assign", "AssignAdd", "AssignSub")}
+    | {f"Apply{name}": f"ResourceApply{name}" for name in _OPTIMISERS}
+    | {kind: f"Resource{kind}" for kind in _SPARSE}
+)
+BATCH_NORMS = names("FusedBatchNormV3 FusedBatchNormGradV3")
+
+# Convolutions, pooling, sorts and loops are left out, as XLA runs them slowly.
 ALLOWED = names(
     """
-    Const NoOp Assert Switch Merge OptionalFromValue OptionalGetValue OptionalNone
-    VarHandleOp AssignAddVariableOp AssignSubVariableOp ResourceApplyAdadelta ResourceApplyAdagrad
-    ResourceApplyAdagradV2 ResourceApplyAdam ResourceApplyAdaMax ResourceApplyCenteredRMSProp
-    ResourceApplyGradientDescent ResourceApplyKerasMomentum ResourceApplyMomentum
-    ResourceApplyRMSProp
+    Const NoOp Assert OptionalFromValue OptionalGetValue OptionalNone
+    VarHandleOp VariableV2 IsVariableInitialized VarIsInitializedOp
+    ResourceApplyAdagradV2 ResourceApplyKerasMomentum Unique
+    Cumsum Xlogy Xdivy Atan Softsign SoftsignGrad
     Cast Bitcast UnsortedSegmentSum MatMul BatchMatMul BatchMatMulV2 Einsum BiasAdd BiasAddGrad
     Add AddV2 AddN Sub Mul MulNoNan DivNoNan Neg Abs Sign Square SquaredDifference Sqrt SqrtGrad
     Rsqrt RsqrtGrad Reciprocal ReciprocalGrad Pow Exp Expm1 Log Log1p Sin Cos Erf Erfc Floor Ceil
@@ -54,14 +64,15 @@ ALLOWED = names(
     StatelessRandomGetKeyCounter
     """
 ).union(
-    PASS_THROUGH, IFS, PLAIN_CALLS, DIVISIONS, RANDOM, COMPARISONS, SHAPES, MOVES, _SHAPE_ARITHMETIC
+    *(PASS_THROUGH, IFS, SWITCHES, MERGES, PLAIN_CALLS, ON_RESOURCES, ON_RESOURCES.values()),
+    *(DIVISIONS, RANDOM, COMPARISONS, SHAPES, MOVES, _SHAPE_ARITHMETIC, SPARSE_WRITES, BATCH_NORMS),
 )
 
 FLOATS = (tf.float32, tf.float64)
 # XLA keeps half-precision results wider than they are, and no test covers the other types.
 _COMPUTED_TYPES = (*FLOATS, tf.int32, tf.int64, tf.bool, tf.resource)
 _STORED_TYPES = (*_COMPUTED_TYPES, tf.uint8, tf.int8, tf.uint16, tf.int16, tf.uint64)
-_NEED_NO_ARITHMETIC = MOVES | SHAPES | COMPARISONS | names("Const Cast Bitcast")
+_NEED_NO_ARITHMETIC = MOVES | SHAPES | COMPARISONS | names("Const Cast Bitcast VariableV2")
 
 _DATA_TYPE_ATTRS = names("T SrcT dtype Tparams Tlabels TI Tseed")
 _DATA_ARGUMENTS = names("key counter segment_ids")
@@ -69,19 +80,19 @@ _DATA_ARGUMENTS = names("key counter segment_ids")
 
 def allows_types(op: tf.Operation) -> bool:
     """Whether an op of an allowed type may run under XLA on the dtypes that it has."""
-    outputs = [tensor.dtype for tensor in op.outputs]
+    outputs = [tensor.dtype.base_dtype for tensor in op.outputs]
     if op.type in RANDOM:
         return outputs == [tf.float32]
     if op.type == "Pow":  # The kernel refuses negative integer powers.
         return outputs[0] in FLOATS
     if op.type in ("FloorDiv", "TruncateDiv") and outputs[0] in FLOATS:
         return (op.type, *outputs) == ("FloorDiv", tf.float32)  # The one with an exact form.
-    if op.type in ("Assert", "StatelessRandomGetKeyCounter", "Switch", "Merge", *IFS):
+    if op.type in ("Assert", "StatelessRandomGetKeyCounter", *MERGES, *IFS):
         return True
-    if op.type == "Const" and outputs == [tf.string]:  # The message of an assertion.
+    if op.type == "Const" and outputs == [tf.string]:  # The op that uses it is the one to name.
         return True
     allowed = _STORED_TYPES if op.type in _NEED_NO_ARITHMETIC else _COMPUTED_TYPES
-    return all(dtype in allowed for dtype in (*outputs, *(tensor.dtype for tensor in op.inputs)))
+    return all(tensor.dtype.base_dtype in allowed for tensor in (*op.inputs, *op.outputs))
 
 
 def constant_inputs(op: tf.Operation) -> list[int]:
@@ -90,6 +101,8 @@ def constant_inputs(op: tf.Operation) -> list[int]:
     These are all inputs but those that the op registry shows to be data. XLA's own list is
     shorter, and where it takes a varying bound, it gives a wrong result or another shape.
     """
+    if op.type in ("Assert", *MERGES, *IFS):
+        return []
     if op.type in _SHAPE_ARITHMETIC:
         return list(range(len(op.inputs)))
     arguments = []
@@ -106,5 +119,5 @@ def constant_inputs(op: tf.Operation) -> list[int]:
         and argument.type_attr not in _DATA_TYPE_ATTRS
         and not argument.type_list_attr
         and argument.name not in _DATA_ARGUMENTS
-        and not (argument.name == "indices" and "Gather" in op.type)
+        and not (argument.name == "indices" and op.type != "DynamicStitch")
     ]

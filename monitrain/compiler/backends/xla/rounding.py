@@ -12,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain.compiler.backends.xla import ops
-from monitrain.compiler.backends.xla.flatten import FlatStep, Node, Value
+from monitrain.compiler.backends.xla.flatten import FlatStep
+from monitrain.compiler.backends.xla.nodes import Node, Value
 from monitrain.graph import is_optimizer_update, is_write
 
 
@@ -29,7 +30,7 @@ class _Bits(enum.IntEnum):
 _JUMPS = ops.COMPARISONS | ops.names(
     "Floor Ceil Round Sign ArgMax ArgMin FloorDiv FloorMod Mod TruncateDiv TruncateMod Bitcast"
 )
-_ROUND_NOTHING = ops.MOVES | ops.IFS | ops.names("Neg Abs Maximum Minimum Max Min Relu Relu6")
+_ROUND_NOTHING = ops.MOVES | ops.names("Merge Neg Abs Maximum Minimum Max Min Relu Relu6")
 _ROUND_ONCE = ops.names("Add AddV2 Sub Mul Square Cast")
 _KEEP_WHOLE = _ROUND_ONCE | ops.names("AddN Sum Prod MatMul SquaredDifference")
 
@@ -55,7 +56,7 @@ class _Analysis:
     """The `_Bits` of each value. A variable's handle has those of what the variable holds."""
 
     def __init__(self, flat: FlatStep, folds_constants: bool) -> None:
-        self.nodes = list(flat.all_nodes())
+        self.nodes = flat.nodes
         self._folds_constants = folds_constants
         self._bits: dict[Value, _Bits] = {}
         self._literal: set[Value] = set()
@@ -67,17 +68,16 @@ class _Analysis:
                 self._visit(node)
 
     def bits(self, value: Value) -> _Bits:
-        is_float = value.tensor.dtype.is_floating or value.tensor.dtype == tf.resource
+        is_float = value.tensor.dtype.is_floating or value.is_variable
         return self._bits.get(value, _Bits.SAME) if is_float else _Bits.WHOLE
 
     def _visit(self, node: Node) -> None:
-        kind = node.op.type
-        inputs = node.inputs + [value for branch in node.branches for value in branch.results]
-        inputs = [] if kind in ops.SHAPES else tf.nest.flatten(inputs)
+        kind = node.kind
+        inputs = [] if kind in ops.SHAPES else node.inputs
         from_data = not self._from_data.isdisjoint(inputs)
         if is_write(kind):
             self._visit_write(node, from_data)
-        elif kind != "VarHandleOp":
+        else:
             self._bits.update(dict.fromkeys(node.outputs, self._result(node, inputs)))
             if from_data:
                 self._from_data.update(node.outputs)
@@ -91,13 +91,13 @@ class _Analysis:
             written = _Bits.ARBITRARY
         elif written == _Bits.ROUNDED_ONCE:
             written = _Bits.DIFFERENT
-        for handle in (value for value in node.inputs if value.tensor.dtype == tf.resource):
+        for handle in (value for value in node.inputs if value.is_variable):
             self._bits[handle] = max(self.bits(handle), written)
             if from_data:
                 self._from_data.add(handle)
 
     def _result(self, node: Node, inputs: list[Value]) -> _Bits:
-        op, kind = node.op, node.op.type
+        op, kind = node.op, node.kind
         worst = max(map(self.bits, inputs), default=_Bits.WHOLE)
         if kind == "Const" and op.outputs[0].dtype.is_floating:
             value = tf.get_static_value(op.outputs[0])

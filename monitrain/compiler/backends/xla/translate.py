@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import tensorflow as tf
 
 from monitrain.compiler.backends.xla import forms
 from monitrain.compiler.backends.xla.checks import checks
-from monitrain.compiler.backends.xla.flatten import Branch, Node, Value
+from monitrain.compiler.backends.xla.nodes import Node, Value
+from monitrain.graph import is_write
 
 
 def translate(nodes: Iterable[Node], tensors: dict[Value, tf.Tensor]) -> tf.Tensor:
@@ -17,27 +17,25 @@ def translate(nodes: Iterable[Node], tensors: dict[Value, tf.Tensor]) -> tf.Tens
     `tensors` must hold the feeds that vary and the variables' handles. It gains all other values.
     The tracer keeps the uses of a variable in the order in which they are built.
     """
+
+    def is_taken(node: Node) -> tf.Tensor:
+        cases = node.guard.items()
+        return _all(tf.equal(tf.reshape(tensor_of(c, tensors), []), case) for c, case in cases)
+
     passed = []
     for node in nodes:
-        if node.op.type == "VarHandleOp":
-            continue
         inputs = [tensor_of(value, tensors) for value in node.inputs]
-        if node.branches:
-            branches = (functools.partial(_branch, branch, tensors) for branch in node.branches)
-            *outputs, branch_passed = tf.cond(inputs[0], *branches)
-            passed.append(branch_passed)
+        passed += [~is_taken(node) | ok if node.guard else ok for ok in checks(node, inputs)]
+        if node.guard and is_write(node.kind):
+            tf.cond(is_taken(node), functools.partial(forms.build, node, inputs), list)
         else:
-            passed += checks(node.op, inputs)
-            outputs = forms.build(node, inputs)
-        tensors.update(zip(node.outputs, outputs, strict=True))
-    return functools.reduce(tf.logical_and, passed, tf.constant(True))
+            tensors.update(zip(node.outputs, forms.build(node, inputs), strict=True))
+    return _all(passed)
 
 
 def tensor_of(value: Value, tensors: dict[Value, tf.Tensor]) -> tf.Tensor:
     return tensors[value] if value.fed is None else tf.constant(value.fed, value.tensor.dtype)
 
 
-def _branch(branch: Branch, outer: dict[Value, tf.Tensor]) -> list[Any]:
-    tensors = dict(outer)
-    passed = translate(branch.nodes, tensors)
-    return [*(tensor_of(value, tensors) for value in branch.results), passed]
+def _all(conditions: Iterable[tf.Tensor]) -> tf.Tensor:
+    return functools.reduce(tf.logical_and, conditions, tf.constant(True))
