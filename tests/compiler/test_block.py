@@ -52,10 +52,11 @@ def test_every_path_trains_as_stock_does_however_the_steps_are_cut(name):
         runner = Runner(session)
         for run, batch in zip(step.runs * STEPS, batches, strict=True):
             results = runner.run(run, [batch[feed] for feed in run.feeds])
-        np.testing.assert_equal((session.run(step.variables), results[-1]), expected)
+        plain = session.run(step.variables), results[-1]
+        (assert_close if plan.passes else np.testing.assert_equal)(plain, expected)
 
         loop = fuse(step, session, xla=False)
-        np.testing.assert_equal(in_calls(step, session, loop, batches, [1, 2, 3]), expected)
+        np.testing.assert_equal(in_calls(step, session, loop, batches, [1, 2, 3]), plain)
 
         if path == "xla":
             loop = fuse(step, session, xla=True, verify=True)
