@@ -26,7 +26,7 @@ from tests.compiler.passes.comparing import compare
 )
 def test_ops_are_kept_from_onednn(function, shapes, kernel):
     names, ran = compare(function, *shapes, unknown=[0])
-    assert names == {forms.AvoidOneDnn.name}
+    assert names in ({forms.TinyProducts.name}, {forms.WideFilters.name})
     assert [kind for kind in ran if kind.startswith("_Mkl") and kernel in kind] == []
 
 
@@ -44,7 +44,7 @@ def test_small_normalisation_and_pools_are_kept_from_onednn(training):
 
 @pytest.mark.parametrize("kind", ["FusedBatchNormV3", "FusedBatchNormGradV3"])
 def test_batch_norm_and_its_gradient_may_have_different_kernels(kind):
-    class OneOfThem(forms.AvoidOneDnn):
+    class OneOfThem(forms.SmallLayers):
         op_types = (kind,)
 
     def function(x, scale, offset):

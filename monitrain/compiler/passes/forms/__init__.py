@@ -13,7 +13,7 @@ from monitrain.compiler.passes.forms.conv_onednn import (
     Small,
 )
 from monitrain.compiler.passes.forms.conv_pass import CONV_FORMS
-from monitrain.compiler.passes.forms.eigen import AvoidOneDnn
+from monitrain.compiler.passes.forms.eigen import SmallLayers, TinyProducts, WideFilters
 from monitrain.compiler.passes.forms.histograms import Histograms
 from monitrain.compiler.passes.forms.lrn import BandedLrn
 from monitrain.compiler.passes.forms.pooling import PooledRelu
@@ -38,7 +38,9 @@ CONV_FORMS.extend(
 
 FORMS: list[Pass] = [
     *CONV_FORMS,
-    AvoidOneDnn(),
+    SmallLayers(),
+    TinyProducts(),
+    WideFilters(),
     BandedLrn(),
     ColumnSums(),
     Histograms(),

@@ -30,11 +30,14 @@ class Small(OnEigen):
     """oneDNN takes some 70 microseconds to start, in which Eigen has finished."""
 
     name = "small convolutions kept from oneDNN"
+    is_minor = True
 
     def fits(self, conv: Convolution) -> bool:
         if not onednn_enabled() or None in conv.image or conv.dilations != (1, 1):
             return False
         products = conv.products()
+        if _is_too_wide(conv) and products > 500_000:  # That is not minor, and has its own forms.
+            return False
         patches, weights = products // conv.filter[3], math.prod(conv.filter)
         return products <= 8_000_000 and max(patches, weights) <= 200_000
 

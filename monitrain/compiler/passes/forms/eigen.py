@@ -17,45 +17,20 @@ from monitrain.compiler.step import Shapes
 
 WIDEST_FILTER = 14  # Beyond this, oneDNN's filter gradient is a reference loop, 200 times slower.
 
-# oneDNN takes 30 to 100 microseconds to start. Eigen is quicker up to so many elements of input.
+# Eigen is quicker up to so many elements of input.
 _SMALL = {
     "AvgPool": 16_000,
     "FusedBatchNormV3": 16_000,
     "FusedBatchNormGradV3": 16_000,
     "MaxPool": 8_000,  # Its gradient goes with it.
 }
-_PRODUCTS = ("BatchMatMul", "BatchMatMulV2")
-_FILTER_GRADIENTS = ("Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
 
 
 class AvoidOneDnn(Pass):
-    """Convolutions in two dimensions are not here: they have faster forms of their own."""
-
-    name = "ops kept from oneDNN"
-    op_types = (*_SMALL, *_PRODUCTS, *_FILTER_GRADIENTS)
+    """Runs the ops that it wants on Eigen. 2-D convolutions have passes of their own."""
 
     def suits(self, config: tf.compat.v1.ConfigProto) -> bool:
         return onednn_enabled() and super().suits(config)
-
-    def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
-        result = op.outputs[0]
-        if result.dtype != tf.float32 or result.shape.rank is None:
-            return False
-        if op.type in _PRODUCTS:
-            matrices = [tensor.shape[-2:].num_elements() or math.inf for tensor in op.inputs]
-            return max(matrices) <= 64 and math.prod(costs.sizes(result, shapes)[:-2]) >= 256
-        # Eigen has only channels last, and no dilations.
-        dilations = set(op.node_def.attr["dilations"].list.i)
-        if not op.get_attr("data_format").endswith(b"C") or dilations - {1}:
-            return False
-        if op.type in _SMALL:
-            return _is_small(op, shapes)
-        if not result.shape.is_fully_defined():
-            return False
-        width, channels, _ = result.shape.as_list()[-3:]
-        if op.type == "Conv3DBackpropFilterV2":  # With strides, Eigen is slower still.
-            return width > WIDEST_FILTER and set(op.get_attr("strides")) == {1}
-        return width > WIDEST_FILTER or (width > 3 and channels >= 16)
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
@@ -64,12 +39,55 @@ class AvoidOneDnn(Pass):
             draft.replace(op, results)
 
 
-def _is_small(op: tf.Operation, shapes: Shapes) -> bool:
-    image = op.inputs[1 if "Grad" in op.type else 0]
-    if image.shape.rank != 4 or not (each := image.shape[1:].num_elements()):
-        return False
-    most = _SMALL[op.type] // each
-    return most > 0 and (batch_size(image, shapes) or math.inf) <= most
+class SmallLayers(AvoidOneDnn):
+    """oneDNN takes 30 to 100 microseconds to start, in which Eigen has finished."""
+
+    name = "small pools and batch norms kept from oneDNN"
+    op_types = tuple(_SMALL)
+    is_minor = True
+
+    def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
+        image = op.inputs[1 if "Grad" in op.type else 0]
+        if not _eigen_takes(op) or image.shape.rank != 4:
+            return False
+        most = _SMALL[op.type] // (image.shape[1:].num_elements() or math.inf)
+        return most > 0 and (batch_size(image, shapes) or math.inf) <= most
+
+
+class TinyProducts(AvoidOneDnn):
+    name = "batches of tiny products kept from oneDNN"
+    op_types = ("BatchMatMul", "BatchMatMulV2")
+    is_minor = True
+
+    def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
+        result = op.outputs[0]
+        if result.dtype != tf.float32 or result.shape.rank is None:
+            return False
+        matrices = [tensor.shape[-2:].num_elements() or math.inf for tensor in op.inputs]
+        return max(matrices) <= 64 and math.prod(costs.sizes(result, shapes)[:-2]) >= 256
+
+
+class WideFilters(AvoidOneDnn):
+    name = "depthwise and 3-D filter gradients kept from oneDNN"
+    op_types = ("Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
+
+    def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
+        kernel = op.outputs[0].shape
+        if not (_eigen_takes(op) and kernel.is_fully_defined()):
+            return False
+        width, channels, _ = kernel.as_list()[-3:]
+        if op.type == "Conv3DBackpropFilterV2":  # With strides, Eigen is slower still.
+            return width > WIDEST_FILTER and set(op.get_attr("strides")) == {1}
+        return width > WIDEST_FILTER or (width > 3 and channels >= 16)
+
+
+def _eigen_takes(op: tf.Operation) -> bool:
+    """Its kernels have only channels last, and no dilations."""
+    return (
+        op.outputs[0].dtype == tf.float32
+        and op.get_attr("data_format").endswith(b"C")
+        and set(op.node_def.attr["dilations"].list.i) <= {1}
+    )
 
 
 def on_eigen(op: tf.Operation) -> list[tf.Tensor]:
