@@ -48,6 +48,9 @@ _INPUT = re.compile(
     "(MultiDevice)?IteratorGetNext|QueueDequeue|ReaderRead|(Ordered)?(Map)?Unstage|RecordInput|"
     "BarrierTakeMany"
 )
+_STAGING = re.compile(
+    "(Ordered)?(Map)?(Stage|Unstage(NoKey)?)|(Stage|(Ordered)?Map)(Peek|(Incomplete)?Size|Clear)"
+)
 _WAITS = re.compile(
     "Queue|Iterator|Dataset|Reader|RecordInput|Stage|Unstage|Map(Peek|Size)|Barrier|Accumulator|"
     "Mutex|PyFunc|Collective|Nccl|Horovod|Send|Recv|RemoteCall|BatchFunction"
@@ -89,6 +92,16 @@ def is_write(op_type: str) -> bool:
 def is_table(op_type: str) -> bool:
     """Whether ops of this type make or use a lookup table."""
     return bool(_TABLE.search(op_type))
+
+
+@functools.cache
+def is_staging(op_type: str) -> bool:
+    """Whether ops of this type use a staging area, which they find by name and not by a handle."""
+    return bool(_STAGING.fullmatch(op_type))
+
+
+def changes_staging_area(op_type: str) -> bool:
+    return is_staging(op_type) and not op_type.endswith(("Peek", "Size"))
 
 
 def lasts_one_run(op_type: str) -> bool:

@@ -1,10 +1,11 @@
 """Which state ops read and write: variables, tables, iterators, queues and other resources.
 
-A piece of state is known by the op that makes its handle, such as `variable.op`.
+A piece of state is known by the op that makes its handle, such as `variable.op`. A staging area
+has no handle, and is known by the first op that uses it.
 """
 
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,16 +16,19 @@ from monitrain.graph.ops import (
     BRANCHES,
     CALLS,
     CARRIERS,
+    ITERATORS,
     LOOPS,
     changes_resource,
+    changes_staging_area,
     is_handle,
     is_handle_argument,
+    is_staging,
     is_table,
     is_write,
     lasts_one_run,
     takes_functions,
 )
-from monitrain.graph.walks import walk
+from monitrain.graph.walks import consumers, upstream, walk
 
 _BY_POSITION = LOOPS | {"IdentityN"}  # Output i of these is input i.
 _written_arguments: weakref.WeakKeyDictionary[tf.Graph, dict[str, set[int]]]
@@ -33,19 +37,24 @@ _written_arguments = weakref.WeakKeyDictionary()
 
 def changes_state(op: tf.Operation) -> bool:
     """Whether `op`, or a function that it runs, changes a variable or a table."""
-    kinds = (op.type, *(node.op for node in inner_nodes(op, in_step=True)))
-    return any(is_write(kind) or (changes_resource(kind) and is_table(kind)) for kind in kinds)
+    return any(map(_changes, (op.type, *(node.op for node in inner_nodes(op, in_step=True)))))
 
 
 def state_read(ops: Iterable[tf.Operation]) -> set[tf.Operation]:
     """All the state that `ops` use. What they write is part of it, as an update reads too."""
-    handles = (tensor for op in ops for tensor in (*op.inputs, *op.outputs) if is_handle(tensor))
-    return state_behind(handles)
+    ops = list(ops)
+    found = state_behind(t for op in ops for t in (*op.inputs, *op.outputs) if is_handle(t))
+    captured = (t for op in _pipelines(found) for t in op.inputs if is_handle(t))
+    return found | state_behind(captured) | _staging_areas(ops, is_staging)
 
 
 def state_written(ops: Iterable[tf.Operation]) -> set[tf.Operation]:
     """The state that `ops` may change. Taking a batch changes its iterator or queue."""
-    return state_behind(handle for op in ops for handle in written_handles(op))
+    ops = list(ops)
+    found = state_behind(handle for op in ops for handle in written_handles(op))
+    maps = (op for op in _pipelines(found) if any(_changes(n.op) for n in inner_nodes(op)))
+    captured = (t for op in maps for t in op.inputs if is_handle(t))
+    return found | state_behind(captured) | _staging_areas(ops, changes_staging_area)
 
 
 def written_variables(ops: Iterable[tf.Operation]) -> list[tf.Variable]:
@@ -114,6 +123,30 @@ def state_behind(handles: Iterable[tf.Tensor]) -> set[tf.Operation]:
         elif not lasts_one_run(op.type):
             found.add(op)
     return found
+
+
+def _changes(op_type: str) -> bool:
+    return is_write(op_type) or (changes_resource(op_type) and is_table(op_type))
+
+
+def _pipelines(state: Iterable[tf.Operation]) -> Iterable[tf.Operation]:
+    """The ops that make the datasets of the iterators among `state`."""
+    users = (user for op in state if op.type in ITERATORS for user in consumers(op))
+    return upstream(user.inputs[0] for user in users if user.type == "MakeIterator")
+
+
+def _staging_areas(ops: Iterable[tf.Operation], uses: Callable[[str], bool]) -> set[tf.Operation]:
+    """The areas of those of `ops`, and of the ops in their functions, whose type `uses` accepts."""
+
+    def names(op: tf.Operation, accepts: Callable[[str], bool]) -> set[bytes]:
+        nodes = [op.node_def] if is_staging(op.type) else inner_nodes(op, in_step=True)
+        return {node.attr["shared_name"].s for node in nodes if accepts(node.op)}
+
+    used = {name: op.graph for op in ops for name in names(op, uses)}
+    return {
+        next(op for op in graph.get_operations() if name in names(op, is_staging))
+        for name, graph in used.items()
+    }
 
 
 def _handle_inputs(op: tf.Operation) -> list[tf.Tensor]:

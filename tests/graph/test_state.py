@@ -1,5 +1,6 @@
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import data_flow_ops
 
 from monitrain import graph as tools
 
@@ -68,3 +69,21 @@ def test_a_mirrored_variable_has_writers(graph):
         update = variable.assign(2.0)
         assert len(tools.writers(variable)) == 2
         assert len(tools.written_variables(tools.upstream([update]))) == 1
+
+
+def test_a_staging_area_is_state_though_it_has_no_handle(graph):
+    area, other = (data_flow_ops.StagingArea([tf.float32]) for _ in range(2))
+    put = area.put([tf.constant(1.0)])
+    taken = tf.function(area.get, autograph=False)()
+    assert written(put) == written(taken[0]) == [put.name]
+    assert written(other.get()[0]) not in ([], [put.name])
+    assert not written(area.size())
+    assert tools.state_read(tools.upstream([area.size()])) == {put}
+
+
+def test_taking_a_batch_uses_the_variables_that_its_pipeline_captured(graph):
+    scale, count = (v1.Variable(1, name=name, use_resource=True) for name in ("scale", "count"))
+    data = tf.data.Dataset.from_tensors(1).map(lambda n: n * scale).map(lambda n: count.assign(n))
+    batch = v1.data.make_initializable_iterator(data).get_next()
+    assert names(tools.state_read(tools.upstream([batch]))) == ["IteratorV2", "count", "scale"]
+    assert written(batch) == ["IteratorV2", "count"]
