@@ -1,6 +1,7 @@
 """A summary writer with no thread. Stock's thread prints a traceback when the disk is full."""
 
 import contextlib
+import os
 import socket
 import threading
 import time
@@ -26,12 +27,23 @@ class SummaryWriter(v1.summary.FileWriter):
     def close(self) -> None:
         self.event_writer.close()
 
+    @classmethod
+    def convert(cls, writer: v1.summary.FileWriter) -> None:
+        """Turn a stock writer into one of these in place, since a stock hook holds on to it."""
+        if type(writer) is v1.summary.FileWriter:
+            directory = os.fsdecode(writer.get_logdir())
+            with files.explained(f"write TensorBoard's events in {directory}", _ADVICE):
+                writer.close()
+            writer.__class__ = cls
+            writer.event_writer, writer._closed = _EventFile(directory), False
+
 
 class _EventFile:
     """As much of `EventFileWriter` as `FileWriter` uses."""
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
+        self._absolute = files.absolute(directory)  # The working directory may change.
         self._lock = threading.Lock()  # Threads may share a session.
         self._records: tf.io.TFRecordWriter | None = None
         self._flush_at = 0.0
@@ -65,8 +77,8 @@ class _EventFile:
         # TensorBoard reads files in order of name. The nanoseconds order those of one second.
         now = time.time_ns()
         name = f"events.out.tfevents.{now // 10**9}.{socket.gethostname()}.{now}"
-        files.make_directory(self._directory)
-        records = tf.io.TFRecordWriter(files.join(self._directory, name))
+        files.make_directory(self._absolute)
+        records = tf.io.TFRecordWriter(files.join(self._absolute, name))
         first = v1.Event(wall_time=time.time(), file_version="brain.Event:2")
         records.write(first.SerializeToString())
         return records

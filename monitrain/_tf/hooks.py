@@ -1,7 +1,6 @@
 """Private parts of TensorFlow's own hooks and of its cache of summary writers."""
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -32,18 +31,6 @@ def stop_hook_arguments(hook: tf.compat.v1.train.StopAtStepHook) -> dict[str, An
 def cached_writers() -> dict[Any, tf.compat.v1.summary.FileWriter]:
     """`FileWriterCache`'s own dict, by directory; it has no way to drop a single writer."""
     return tf.compat.v1.summary.FileWriterCache._cache
-
-
-def reopen_on_use(writer: tf.compat.v1.summary.FileWriter, suffix: Callable[[], str]) -> None:
-    """Have a closed writer start a new file when it is next used, and go back in the cache."""
-
-    def reopen() -> None:
-        del writer._warn_if_event_writer_is_closed
-        with tf.Graph().as_default():  # `reopen` would reuse the name of a file just closed.
-            type(writer).__init__(writer, writer.get_logdir(), filename_suffix=suffix())
-        cached_writers().setdefault(writer.get_logdir(), writer)
-
-    writer._warn_if_event_writer_is_closed = reopen
 
 
 def count_runs(session: tf.compat.v1.Session) -> list[int]:

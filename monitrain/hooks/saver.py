@@ -175,18 +175,20 @@ class CheckpointSaverHook(BuiltinHook, v1.train.CheckpointSaverHook):
         for writer in runtime.writers:  # So that no curve has a gap before a checkpoint.
             with contextlib.suppress(CheckpointError):  # The weights matter more.
                 writer.flush()
+        # Read before the save: other threads may take steps during it, and those are not in it.
+        step, revision = run.step, runtime.state.revision
         try:
-            checkpointer.save(run.session, run.step, runtime.state_dict(), pin=self._pins)
+            checkpointer.save(run.session, step, runtime.state_dict(), pin=self._pins)
         except DivergedError as error:
             if "NanTensorHook" not in (runtime.state.stop_reason or ""):
                 raise
             logger.warning("%s", error)  # The user asked for a quiet stop on NaN.
-            self._saved = (run.step, runtime.state.revision)
+            self._saved = (step, revision)
             return
-        self._saved, self._pins = (run.step, runtime.state.revision), set()
+        self._saved, self._pins = (step, revision), set()
         for listener in self._listeners:
             checkpointer.wait()
-            if listener.after_save(run.session, run.step):
+            if listener.after_save(run.session, step):
                 run.request_stop(f"requested by {type(listener).__name__}")
 
     def _release(self) -> None:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain._tf.events import SummaryWriter
-from monitrain._tf.hooks import cached_writers, reopen_on_use
+from monitrain._tf.hooks import cached_writers
 from monitrain.errors import CheckpointError
 from monitrain.hooks.base import BuiltinHook
 from monitrain.media import Media
@@ -26,6 +26,7 @@ def open_writer(runtime: Runtime, directory: str) -> v1.summary.FileWriter:
         cache[directory] = SummaryWriter(directory)
         runtime.resources.callback(close_writer, directory)
     if cache[directory] not in runtime.writers:
+        SummaryWriter.convert(cache[directory])
         runtime.writers.append(cache[directory])
         runtime.resources.callback(runtime.writers.remove, cache[directory])
     return cache[directory]
@@ -40,6 +41,7 @@ def closing_new_writers(runtime: Runtime) -> Iterator[None]:
     finally:
         for directory in cached_writers().keys() - known:
             runtime.resources.callback(close_writer, directory)
+            SummaryWriter.convert(cached_writers()[directory])
 
 
 def close_writer(directory: str) -> None:
@@ -47,13 +49,6 @@ def close_writer(directory: str) -> None:
         # The checkpoints are saved by now, and a full disk must not hide how the run ended.
         with contextlib.suppress(CheckpointError, RuntimeError, tf.errors.OpError):
             writer.close()
-        if not isinstance(writer, SummaryWriter):
-            reopen_on_use(writer, _suffix)  # A stock hook that is used again still holds it.
-
-
-def _suffix() -> str:
-    """Without one, a writer opened within the second would overwrite the last one's events."""
-    return f".{time.time_ns()}"
 
 
 def write_graph(writer: v1.summary.FileWriter, graph: tf.Graph) -> None:

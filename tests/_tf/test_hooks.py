@@ -28,16 +28,6 @@ def test_the_writer_cache_is_the_one_that_stock_hooks_use(graph, tmp_path):
     writer.close()
 
 
-def test_a_closed_writer_can_be_made_to_reopen(graph, tmp_path):
-    writer = v1.summary.FileWriter(str(tmp_path))
-    writer.close()
-    hooks.reopen_on_use(writer, lambda: ".second")
-    writer.add_summary(v1.Summary(), 7)
-    hooks.cached_writers().pop(str(tmp_path)).close()
-    (second,) = tmp_path.glob("*.second")
-    assert [event.step for event in v1.train.summary_iterator(str(second))] == [0, 7]
-
-
 def test_a_final_graph_can_be_edited_and_stays_final():
     graph = tf.Graph()
     graph.finalize()

@@ -102,10 +102,15 @@ def test_a_run_whose_checkpoints_lost_their_indexes_does_not_start_again(tmp_pat
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-def test_a_disk_too_full_for_events_is_one_error_and_the_weights_are_saved(graph, tmp_path):
+@pytest.mark.parametrize("stock_first", [False, True])
+def test_a_disk_too_full_for_events_is_one_error_and_the_weights_are_saved(
+    graph, tmp_path, stock_first
+):
     net, limits = counter(), resource.getrlimit(resource.RLIMIT_FSIZE)
     v1.summary.text("long", tf.strings.reduce_join(tf.fill([50_000], "x")))
     options = {"checkpoint_dir": tmp_path, "save_summaries_steps": 1, "save_graph_def": False}
+    if stock_first:  # It opens the directory's writer before the session's own hooks do.
+        options["hooks"] = [v1.train.StepCounterHook(output_dir=str(tmp_path))]
     resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, limits[1]))
     try:
         with (
@@ -343,3 +348,22 @@ def test_a_saver_of_some_variables_is_not_resumed_from_and_replaces_no_other(gra
         assert (sess.step, total_in(tmp_path)) == (1, 1)
     with pytest.raises(mt.UsageError, match="only some variables"):
         open_session(checkpoint_dir=tmp_path)
+
+
+def test_steps_that_another_thread_takes_during_a_save_are_in_the_last_checkpoint(graph, tmp_path):
+    net = counter()
+
+    class StepsMeanwhile(v1.train.Saver):
+        def save(self, *args, global_step, **kwargs):
+            path = super().save(*args, global_step=global_step, **kwargs)
+            if global_step == 2:
+                other = threading.Thread(target=sess.run, args=(net.train_op, {net.x: 1.0}))
+                other.start()
+                other.join()
+            return path
+
+    options = {"save_checkpoint_steps": 2, "scaffold": v1.train.Scaffold(saver=StepsMeanwhile())}
+    with mt.MonitoredTrainingSession(checkpoint_dir=tmp_path, **options) as sess:
+        for _ in range(2):
+            sess.run(net.train_op, {net.x: 1.0})
+    assert saved_steps(tmp_path) == [0, 2, 3] and total_in(tmp_path) == 3
