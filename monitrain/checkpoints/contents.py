@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from monitrain._tf.model import made_by_optimizer
 from monitrain.errors import UsageError
 from monitrain.graph import VARIABLES, is_optimizer_update, walk
 
 Saver: TypeAlias = tf.compat.v1.train.Saver
 _READS = {"Identity", "ReadVariableOp"}
-_OPTIMIZER_SOURCES = ("/training/optimizer.py", "keras/src/optimizers/", "keras/optimizer")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,9 +84,8 @@ def global_variables(graph: tf.Graph) -> list[list[Any]]:
 
 def is_optimizer_state(variable: tf.Operation) -> bool:
     """Whether an optimiser made this variable, or uses it as it updates another."""
-    for frame in variable.traceback or ():
-        if any(part in frame.filename.replace("\\", "/") for part in _OPTIMIZER_SOURCES):
-            return True
+    if made_by_optimizer(variable):
+        return True
 
     def users(op: tf.Operation) -> list[tf.Operation]:
         return op.outputs[0].consumers() if op is variable or op.type in _READS else []

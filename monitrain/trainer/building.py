@@ -92,4 +92,15 @@ def _elements(graph: tf.Graph) -> int:
 def _computes(graph: tf.Graph, size: int) -> list[Any]:
     """The first `size` ops, without their names."""
     ops = graph.get_operations()[:size]
-    return [(op.type, op.get_attr("value") if op.type == "Const" else None) for op in ops]
+    places = {op: place for place, op in enumerate(ops)}
+
+    def settings(op: tf.Operation) -> dict[str, Any]:
+        attrs = op.node_def.attr.items()
+        return {name: attr for name, attr in attrs if not _holds_a_name(name, attr)}
+
+    return [(op.type, [places.get(t.op) for t in op.inputs], settings(op)) for op in ops]
+
+
+def _holds_a_name(name: str, attr: Any) -> bool:
+    is_function = attr.HasField("func") or attr.list.func
+    return bool(is_function or name.startswith("_") or name.endswith(("name", "token", "metadata")))

@@ -16,6 +16,7 @@ from tensorflow.compat import v1
 
 from monitrain import checkpoints
 from monitrain._tf.graph import is_stateful
+from monitrain._tf.model import made_by_optimizer
 from monitrain.checkpoints import contents, warm
 from monitrain.config import Config, WarmStart
 from monitrain.errors import UsageError
@@ -92,6 +93,19 @@ class InitialValuesHook(BuiltinHook):
         elif not is_new:
             self._check_older_checkpoint(session)
 
+    def rehearse(self, session: v1.Session, directory: str) -> None:
+        """Raise what a resume would, given a scratch session that holds the latest checkpoint."""
+        if not checkpoints.list_checkpoints(directory):
+            return
+        states = checkpoints.find_intact(directory).state().get("hooks", {})
+        self._settings = _find_settings(self._program, session)
+        self._saved = states.get(self.state_key, {})
+        step = session.run(v1.train.get_global_step(session.graph))
+        if not self._saved:
+            self._check_older_checkpoint(session)
+        elif step != self._saved.get("initial_step"):
+            self._apply_changes(session)
+
     def _initialise(self, session: v1.Session) -> None:
         step = v1.train.get_global_step(session.graph)  # The run has read it, so it stays.
         variables = [copy for copies in contents.global_variables(session.graph) for copy in copies]
@@ -101,12 +115,15 @@ class InitialValuesHook(BuiltinHook):
 
     def _apply_changes(self, session: v1.Session) -> None:
         changes = record.differences(self._saved["params"], self._params)
+        only_read = self._only_read()
         for name, setting in self._settings.items():
             old = self._saved["values"].get(name, setting.initial)
             if old == setting.initial:
                 continue
             now = _text(session.run(setting.copies[0]))
-            is_certain = setting.is_parameter or (setting.is_scalar and bool(changes))
+            # A flag or an edit changes a value without changing any parameter.
+            was_edited = setting.op in only_read and _is_round(old) and _is_round(setting.initial)
+            is_certain = setting.is_parameter or was_edited or (setting.is_scalar and bool(changes))
             if now == setting.initial:
                 continue
             if now == old and (is_certain or setting.is_optimizer_input):
@@ -125,13 +142,16 @@ class InitialValuesHook(BuiltinHook):
                     name,
                 )
 
+    def _only_read(self) -> set[tf.Operation]:
+        return state_read(self._program.ops) - state_written(self._program.ops)
+
     def _check_older_checkpoint(self, session: v1.Session) -> None:
         """One that lacks the initial values cannot show whether training changed a variable."""
         earlier = record.read(self._config).get("params", self._params)
         if not (self._settings and (changes := record.differences(earlier, self._params))):
             return
         changed = [value for name, value in self._params.items() if earlier.get(name) != value]
-        only_read = state_read(self._program.ops) - state_written(self._program.ops)
+        only_read = self._only_read()
         for name, setting in self._settings.items():
             value, initial = session.run([setting.copies[0], _initial(setting.copies[0])])
             is_suspect = _is_among(initial, changed) or (
@@ -177,7 +197,8 @@ def _find_settings(program: Program, session: v1.Session) -> dict[str, _Setting]
         if first.trainable or first.op is step.op or is_statistic(first.op):
             continue
         is_optimizer_input = contents.is_optimizer_state(first.op)
-        if is_optimizer_input and (first.op in written or first.shape.rank != 0):
+        is_running_state = first.op in written and made_by_optimizer(first.op)
+        if is_running_state or (is_optimizer_input and first.shape.rank != 0):
             continue
         if _is_constant(first):
             found.append((copies, is_optimizer_input))
@@ -220,6 +241,15 @@ def _is_among(value: Any, params: list[Any]) -> bool:
             except (TypeError, ValueError):  # A list that is not of numbers.
                 continue
     return False
+
+
+def _is_round(text: str) -> bool:
+    """Whether `_text` gave a number such as people type, and no random draw or time."""
+    try:
+        value = np.float32(text)
+    except ValueError:
+        return text in ("True", "False")
+    return bool(np.float32(f"{value:.4g}") == value)
 
 
 def _text(value: Any) -> str:

@@ -89,7 +89,7 @@ class RecordHook(BuiltinHook):
     state_key = "RecordHook"
 
     def __init__(self, program: Program, config: Config, specs: Mapping[Any, Any]) -> None:
-        self._directory = config.run_dir and os.fspath(config.run_dir)
+        self._directory = config.run_dir and files.absolute(config.run_dir)
         options = {**dataclasses.asdict(config), "seed": program.seed}
         del options["run_dir"]  # A run directory can be moved.
         self._record: dict[str, Any] = {

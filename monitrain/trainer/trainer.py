@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
 
+from monitrain import files
 from monitrain._tf.determinism import deterministic_ops
 from monitrain._tf.graph import editing
 from monitrain.cluster import read_layout
@@ -34,6 +35,7 @@ from monitrain.trainer.building import Facts
 from monitrain.trainer.checking import Report, foresee_plan
 from monitrain.trainer.evaluations import KeptBatches, evaluation_hooks, final_metrics
 from monitrain.trainer.inference import Inference
+from monitrain.trainer.initial_values import InitialValuesHook
 from monitrain.trainer.input import TrainingInput
 from monitrain.trainer.program import Program
 from monitrain.trainer.saved_weights import SavedWeights
@@ -114,6 +116,7 @@ class Trainer:
                 trial.use(program)
                 trial.in_training = True
                 session = trial.open("latest", or_initial=True).session
+                driver.runtime.find(InitialValuesHook)[0].rehearse(session, self._directory)
                 for evaluation in evaluations:
                     evaluation.rehearse(session)
                 plan = foresee_plan(planner, session, self._directory, batch_size)
@@ -225,6 +228,7 @@ class Trainer:
 
     def _train(self, data: Any, eval_data: Any, role: Role) -> Result:
         config, directory, weights = self.config, self._directory, self._weights
+        home = files.absolute(directory)  # A hook may change the working directory.
         with self._setting_up(data, eval_data, role) as training:
             program, scaffold = training.program, Scaffold(training.program, config)
             for note in program.notes:
@@ -260,7 +264,7 @@ class Trainer:
         metrics = final_metrics(runtime.metrics, self._evaluations)
         result = Result(state.step, str(state.stop_reason), metrics, runtime.metrics.history, path)
         if config.run_dir and role.is_chief:
-            record.write_result(config.run_dir, result)
+            record.write_result(home, result)
         return result
 
     @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """A changed parameter takes effect or is refused, and each checkpoint knows what made it."""
 
+import dataclasses
+import itertools
 import json
 import shutil
 
@@ -11,7 +13,7 @@ import tensorflow as tf
 import monitrain as mt
 from monitrain.trainer import record
 from tests.stored import programs
-from tests.support import ROOT, config
+from tests.support import ROOT, Acts, config
 
 v1 = tf.compat.v1
 ONES = {"x": np.ones(16, np.float32)}
@@ -88,9 +90,45 @@ def test_a_rate_that_training_changed_is_kept_or_refused_but_never_reset(tmp_pat
 
 
 def test_an_initial_value_that_no_parameter_changed_is_restored_and_named(tmp_path, caplog):
-    train(lambda: held_in_a_variable(1.0), tmp_path, 1)
-    assert train(lambda: held_in_a_variable(3.0), tmp_path, 2)["rate"] == 1
+    train(lambda: held_in_a_variable(0.7182818), tmp_path, 1)
+    assert train(lambda: held_in_a_variable(0.1415926), tmp_path, 2)["rate"] == np.float32(
+        0.7182818
+    )
     assert "initial value of rate has changed" in caplog.text
+
+
+def test_a_rate_that_a_flag_or_an_edit_changed_takes_effect(tmp_path):
+    train(lambda: held_in_a_variable(0.1), tmp_path, 1)
+    assert train(lambda: held_in_a_variable(3e-4), tmp_path, 2)["w"] == pytest.approx(-0.1003)
+
+
+def test_a_new_rate_that_the_step_itself_decays_is_refused_by_train_and_check(tmp_path):
+    def build(rate):
+        held = v1.Variable(rate, False, name="rate")
+        model = descending(held)
+        with tf.control_dependencies([model.train_op]):
+            return dataclasses.replace(model, train_op=held.assign(held.read_value() / 2))
+
+    train(build, tmp_path, 2, rate=0.5)
+    trainer = mt.Trainer(build, config(tmp_path, last_step=3), params={"rate": 0.1})
+    for call in (trainer.check, trainer.train):
+        with pytest.raises(mt.UsageError, match=r"rate: 0.5 -> 0.1.*training has changed it"):
+            call(ONES)
+
+
+def test_a_build_that_renames_its_variables_is_reused_only_if_it_computes_the_same():
+    numbers, slope = itertools.count(), [0.5]
+
+    def build():
+        v1.Variable(0.0, False, name=f"layer_{next(numbers)}")
+        return descending(tf.nn.leaky_relu(-1.0, slope[0]))
+
+    trainer = mt.Trainer(build, config(last_step=0))
+    trainer.train(ONES)
+    trainer.check(ONES)
+    slope[0] = 0.25
+    with pytest.raises(mt.CheckpointError, match="layer_0"):
+        trainer.check(ONES)
 
 
 def test_a_checkpoint_without_initial_values_refuses_the_change_until_it_has_them(tmp_path):
@@ -182,3 +220,12 @@ def test_a_variable_initialised_from_a_placeholder_is_named(kind):
 
     with pytest.raises(mt.FeedError, match="pretrained"):
         mt.Trainer(build, config()).check(ONES)
+
+
+def test_a_run_stays_in_its_directory_when_a_hook_leaves_the_working_one(tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    leaves = Acts(1, lambda: monkeypatch.chdir(elsewhere))
+    mt.Trainer(held_in_a_variable, config("run", last_step=2), hooks=[leaves]).train(ONES)
+    assert json.loads((tmp_path / "run/result.json").read_text())["step"] == 2
+    assert not list(elsewhere.iterdir())
