@@ -7,7 +7,7 @@ import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ PLOT = "curves.png"
 TRIAL = "trial.json"
 PROGRESS = ".progress.json"
 OUTPUT = "output.log"
+_LISTS_SOURCES = "lists_sources"  # In every trial's record but those of format 1.
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -86,8 +87,13 @@ def result_in(record: Mapping[str, Any]) -> Result | None:
 
 
 @contextlib.contextmanager
-def opened(run_dir: str | os.PathLike[str] | None) -> Iterator["Directory"]:
-    """The sweep's directory, locked; a temporary one where there is no `run_dir`."""
+def opened(
+    run_dir: str | os.PathLike[str] | None, roots: Sequence[Path] = ()
+) -> Iterator["Directory"]:
+    """The sweep's directory, locked; a temporary one where there is no `run_dir`.
+
+    The trials look for modules in `roots` first.
+    """
     if "://" in str(run_dir):
         raise UsageError(f"A sweep's run_dir must be a local or mounted path, not {run_dir!r}.")
     with contextlib.ExitStack() as stack:
@@ -98,7 +104,7 @@ def opened(run_dir: str | os.PathLike[str] | None) -> Iterator["Directory"]:
             path.mkdir(parents=True, exist_ok=True)
             stack.callback(WriterLock(path).release)
             _require_own_reports(path)
-        yield Directory(path)
+        yield Directory(path, roots)
 
 
 def _require_own_reports(path: Path) -> None:
@@ -114,18 +120,27 @@ def _require_own_reports(path: Path) -> None:
 
 
 class Directory:
-    """Finds each trial's directory: an earlier one only if nothing that it ran has changed."""
+    """Finds each trial's directory: an earlier one only if nothing that it ran has changed.
 
-    def __init__(self, path: Path) -> None:
+    Attributes:
+        old_places: The directories of trials in format 1.
+    """
+
+    def __init__(self, path: Path, roots: Sequence[Path]) -> None:
         self.path = path
         flags = {name: Fingerprint(value).digest for name, value in flag_values().items()}
-        self.sources = Sources([os.path.abspath(root) for root in (*sys.path, ".")], flags)
+        self.sources = Sources(
+            [os.path.abspath(root) for root in (*map(str, roots), *sys.path, ".")], flags
+        )
+        self.old_places: set[Path] = set()
         self._places: dict[str, Path] = {}
         self._earlier: dict[str, list[Path]] = collections.defaultdict(list)
         self._families: dict[str, list[tuple[list[Any], Path]]] = collections.defaultdict(list)
         for file in sorted(path.glob(f"*/{TRIAL}")):
             record, place = read(file), file.parent
             self._earlier[record.get("identity", "")].append(place)
+            if record and _LISTS_SOURCES not in record:
+                self.old_places.add(place)
             if record.get("extendable") and "family" in record and not trained_elsewhere(place):
                 self._families[record["family"]].append((record["limits"], place))
 
@@ -140,33 +155,36 @@ class Directory:
         """The trial's directory, which keeps its name if the grid comes to be written otherwise."""
         if spec.identity not in self._places:
             numbered = (self.path / f"{spec.name}-{n}" for n in itertools.count(2))
-            places = itertools.chain(
-                self._earlier[spec.identity], [self.path / spec.name], numbered
-            )
-            self._places[spec.identity] = next(p for p in places if self._is_current(p, spec))
+            old = self._earlier[spec.old[0]] if spec.old else []
+            earlier = filter(self._is_current, [*self._earlier[spec.identity], *old])
+            named = itertools.chain([self.path / spec.name], numbered)
+            unused = (p for p in named if p not in self.old_places and self._is_current(p))
+            self._places[spec.identity] = next(itertools.chain(earlier, unused))
         return self._places[spec.identity]
 
-    def _is_current(self, place: Path, spec: TrialSpec) -> bool:
+    def _is_current(self, place: Path) -> bool:
         if (place / sources.RECORD).exists():
             return self.sources.unchanged(read(place / sources.RECORD))
-        # Format 1 lists no files, so such a trial counts only if its identity covers all its code.
-        return not (spec.loads_code_by_name and (place / RUN).exists())
+        has_run = (place / RUN).exists() or "result" in read(place / TRIAL)
+        return place in self.old_places or not has_run
 
     def result(self, spec: TrialSpec) -> Result | None:
-        record = read(self.place(spec) / TRIAL)
-        return result_in(record) if record.get("identity") == spec.identity else None
+        return result_in(read(self.place(spec) / TRIAL))
 
     def prepare(self, spec: TrialSpec) -> None:
         place = self.place(spec)
         place.mkdir(exist_ok=True)
         (place / PROGRESS).unlink(missing_ok=True)
+        is_old = spec.old and place in self.old_places
+        identity, family = spec.old if spec.old and is_old else (spec.identity, spec.family)
         record = {
-            "identity": spec.identity,
-            "family": spec.family,
+            "identity": identity,
+            "family": family,
             "limits": spec.limits,
             "settings": {name: text(value) for name, value in spec.settings.items()},
+            "run": read(place / TRIAL).get("run"),
         }
-        write_versioned(place / TRIAL, record | {"run": read(place / TRIAL).get("run")})
+        write_versioned(place / TRIAL, record if is_old else record | {_LISTS_SOURCES: True})
 
     def shorter(self, spec: TrialSpec) -> Path | None:
         """The longest earlier trial that is just the beginning of this one."""
@@ -177,6 +195,6 @@ class Directory:
                 old == new if old is None or new is None else old <= new for old, new in pairs
             )
 
-        family = self._families[spec.family]
-        members = [each for each in family if within(each[0]) and self._is_current(each[1], spec)]
+        family = self._families[spec.family] + (self._families[spec.old[1]] if spec.old else [])
+        members = [each for each in family if within(each[0]) and self._is_current(each[1])]
         return max(members)[1] if members else None

@@ -19,6 +19,7 @@ from monitrain.sweeps.grid import text
 from monitrain.sweeps.results import Sweep, Trial
 
 _ROWS = 30
+_METRICS = 8  # A script may log hundreds. results.csv has them all.
 _WIDE = 70  # Columns; a narrower terminal gets no metrics beside the bars.
 
 
@@ -35,7 +36,7 @@ class Display:
 
     def __init__(self, metric: str, *, shown: bool) -> None:
         self._metric = metric
-        self._shown, self._live = shown, LiveDisplay(shown=shown)
+        self.shown, self._live = shown, LiveDisplay(shown=shown)
         self._began, self._drawn = time.monotonic(), 0.0
         self._total = self._done = self._failed = 0
 
@@ -81,7 +82,7 @@ class Display:
         self._live.close()
 
     def conclude(self, trials: Sweep, files: Iterable[Path]) -> None:
-        if self._shown:
+        if self.shown:
             show(trials)
         for file in files:
             self._live.say(f"Wrote {text(file)}")
@@ -89,7 +90,7 @@ class Display:
 
 def _progress_cells(progress: Mapping[str, Any]) -> list[Any]:
     if "step" not in progress:
-        return ["", "starting"]
+        return ["", "running" if "running" in progress else "starting"]
     step, last, metrics = progress["step"], progress["last"], progress["metrics"]
     listed = "  ".join(f"{text(name)} {value}" for name, value in metrics.items())
     return [ProgressBar(last, step), f"{step:,}/{last:,}" if last else f"{step:,}", Text(listed)]
@@ -102,7 +103,7 @@ def show(trials: Sweep) -> None:
     for name in trials.settings:
         columns.append((name, [_short(t.params[name]) if name in t.params else "" for t in ranked]))
     needed = len(columns) + 1
-    for name in trials.metrics:
+    for name in trials.metrics[:_METRICS]:
         blank = "failed" if name == trials.metric else ""
         columns.append((name, [_number(t.score(name)) if t.result else blank for t in ranked]))
     columns.append(("step", [f"{t.result.step:,}" if t.result else "" for t in ranked]))

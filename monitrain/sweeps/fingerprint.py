@@ -1,18 +1,17 @@
 """A digest of what a sweep sends to its trials, which is the same in every process.
 
-It covers what no source file shows: data, closures, a notebook's functions, and variables that
-the script has set. A pickle will not do, as it holds line numbers and the order of sets. Stored
+It covers what no source file shows: data, closures, the functions of a script or a notebook, and
+variables that the script has set. Whatever is not sent, the trial gets from files, which
+`sources.py` records. A pickle will not do, as it holds line numbers and the order of sets. Stored
 trials are found by this digest, so a change in how it is computed orphans them.
 """
 
 import contextlib
 import copyreg
-import dis
 import functools
 import hashlib
-import importlib
 import importlib.util
-import itertools
+import io
 import os
 import sys
 import sysconfig
@@ -20,43 +19,39 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from absl import flags
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
-_REFLECTION = {"getattr", "vars", "globals", "eval", "__dict__", "flag_values_dict"}
-_LOADERS = {"import_module", "__import__", "spec_from_file_location", "run_path", "run_module"}
-_LOADERS |= {"exec", "locate", "load_module", "resolve_name"}
+REFLECTION = {"getattr", "vars", "globals", "eval", "__dict__", "flag_values_dict"}
 _BOOKKEEPING = {"__dict__", "__doc__", "__firstlineno__", "__slotnames__", "__weakref__"}
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
 _BLOCK = 1 << 20  # Elements hashed at a time, so that no array is copied whole.
 
 
 class Fingerprint:
-    """Follows values into the user's functions, classes and modules; libraries count by name.
+    """Code that a trial can import counts by its name, and all else by its value.
 
     Attributes:
         digest: Of `value` and everything that it reaches.
         names: Every identifier met, in code, in strings and in the names of libraries.
         modules: The user's modules that were reached, by name.
-        variables: The `(module or class, name)` pairs that were read.
-        environment: The environment variables that were.
+        variables: The `(module or class, name)` pairs in `names`. Only these are sent.
+        flags: The absl flags in `names`.
+        environment: The environment variables in `names`.
     """
 
     def __init__(self, value: Any, base: "Fingerprint | None" = None) -> None:
         self.names: set[str] = set(base.names if base else ())
         self.modules: dict[str, ModuleType] = {}
         self.variables: set[tuple[Any, str]] = set()
+        self.flags: set[str] = set(base.flags if base else ())
         self.environment: dict[str, str] = {}
         self._namespaces: dict[int, Any] = dict(base._namespaces if base else {})
         self._known: dict[int, tuple[Any, bytes]] = {}
         self._read: set[tuple[int, str]] = set(base._read if base else ())
         self.digest = _hash([self._of(value), *self._attributes()]).hex()
-
-    @property
-    def loads_code_by_name(self) -> bool:
-        """Whether the code may run source files that the digest does not cover."""
-        return not self.names.isdisjoint(_LOADERS)
 
     def _of(self, value: Any) -> bytes:
         if type(value) in _ATOMS:
@@ -84,7 +79,7 @@ class Fingerprint:
         if kind is CodeType:
             arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
             handlers = value.co_exceptiontable
-            return [value.co_code, _constants(value), value.co_names, handlers, arguments]
+            return [value.co_code, self._constants(value), value.co_names, handlers, arguments]
         if kind is FunctionType:
             return self._function(value)
         if issubclass(kind, type):
@@ -102,26 +97,32 @@ class Fingerprint:
             return [value.func]
         return self._object(value)
 
+    def _constants(self, code: CodeType) -> tuple[Any, ...]:
+        return code.co_consts
+
     def _function(self, function: FunctionType) -> Iterator[Any]:
         yield function.__defaults__, function.__kwdefaults__
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # Not assigned yet.
                 yield cell.cell_contents
-        scope = function.__globals__
-        home = scope.get("__name__", "")
-        if not self._is_users(home):
+        if self._is_users(function.__globals__.get("__name__", "")):
+            yield from self._users_function(function)
+        else:
             yield function.__module__, function.__qualname__
-            return
-        yield function.__code__, vars(function)
-        module = sys.modules.get(home)
-        for name in dict.fromkeys(_globals_read(function.__code__)):
-            if name in scope:
-                yield scope[name]
-                if module and vars(module) is scope:
-                    self.variables.add((module, name))
-            elif name == "globals":
-                yield module
-        yield from _imported(function.__code__, scope.get("__package__"))
+
+    def _users_function(self, function: FunctionType) -> Iterator[Any]:
+        self._of(function.__code__)  # For its names.
+        module = sys.modules.get(function.__globals__.get("__name__", ""))
+        importable = module is not None and is_importable(module)
+        if importable:
+            yield module
+        if importable and _how_sent(function) is NotImplemented:
+            yield function.__qualname__
+        else:
+            yield function.__code__, vars(function), _globals_sent(function)
+        # It may import, as it runs, what the script has imported and changed.
+        yield [sys.modules.get(name) for name in _imports(function.__code__)]
+        yield flags.FLAGS if "FLAGS" in self.names else None
 
     def _class(self, kind: type) -> Iterator[Any]:
         yield kind.__module__, kind.__qualname__
@@ -165,6 +166,7 @@ class Fingerprint:
                     self.variables.add((space, name))
                     yield self._of((name, vars(space)[name]))
                 else:
+                    self.flags.add(name)
                     yield self._of((name, flag_value(space, name)))
         if self.names & {"environ", "getenv"}:
             self.environment = {k: v for k, v in sorted(os.environ.items()) if k in self.names}
@@ -177,7 +179,7 @@ class Fingerprint:
             defined = space.flags_by_module_dict().items()
             theirs = {f.name for module, each in defined if is_library(module) for f in each}
             names = {*dir(space)} - (theirs - self.names)
-        return sorted(names if self.names & _REFLECTION else names & self.names)
+        return sorted(names if self.names & REFLECTION else names & self.names)
 
     def _is_users(self, name: str) -> bool:
         if is_library(name):
@@ -218,40 +220,34 @@ def is_installed(place: str) -> bool:
     )
 
 
-def _constants(code: CodeType) -> tuple[Any, ...]:
-    """Less the line number that Python 3.13 puts in a class's body, as moving code is no change."""
-    steps = list(dis.get_instructions(code)) if "__firstlineno__" in code.co_names else []
-    loads = [step.arg for step in steps if step.opcode in dis.hasconst]
-    pairs = itertools.pairwise(steps)
-    lines = {a.arg for a, b in pairs if a.opname == "LOAD_CONST" and b.argval == "__firstlineno__"}
-    unshared = {place for place in lines if loads.count(place) == 1}
-    return tuple(None if i in unshared else each for i, each in enumerate(code.co_consts))
+def is_importable(module: ModuleType) -> bool:
+    """Whether another process would find this module by its name."""
+    top = module.__name__.partition(".")[0]
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path)
+    spec = next(filter(None, specs), None)
+    file = getattr(sys.modules.get(top), "__file__", None)
+    return top != "__main__" and spec is not None and spec.origin == file
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
+def _how_sent(function: FunctionType) -> Any:
+    """cloudpickle's recipe for it, or `NotImplemented` if it goes by name."""
+    return cloudpickle.Pickler(io.BytesIO()).reducer_override(function)
+
+
+def _globals_sent(function: FunctionType) -> list[tuple[str, Any]]:
+    nameless = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    _, state = _how_sent(nameless)[2]
+    return sorted(state["__globals__"].items())
+
+
+def _imports(code: CodeType) -> Iterator[str]:
+    """The modules that `code` names, if they are the user's and are loaded."""
+    for name in code.co_names:
+        if name in sys.modules and name != "__main__" and not is_library(name):
+            yield from (name.partition(".")[0], name)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
-def _globals_read(code: CodeType) -> list[str]:
-    return [i.argval for i in _instructions(code) if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-
-
-def _imported(code: CodeType, package: str | None) -> Iterator[Any]:
-    """The modules that `code` imports as it runs. Of the libraries only absl is loaded."""
-    steps = list(_instructions(code))
-    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname != "IMPORT_NAME":
-            continue
-        yield step.argval.split(".")
-        if step.argval.startswith("absl"):
-            yield flags.FLAGS
-        elif level.argval or not is_library(step.argval):
-            scope = {"__package__": package}
-            with contextlib.suppress(ImportError):  # The trial reports it, if it gets there.
-                yield importlib.__import__(step.argval, scope, {}, members.argval, level.argval)
+            yield from _imports(constant)
 
 
 def _blocks(array: np.ndarray) -> Iterator[bytes]:

@@ -33,9 +33,10 @@ class TrialSpec:
     Attributes:
         settings: Its point of the grid.
         params: Those of the settings that are for the build function.
+        flags: Those that are the user's absl flags.
         identity: A digest of its settings, its data and all else that is sent to it.
         family: The same, but for how long it trains.
-        loads_code_by_name: Whether it may run source files that `identity` does not cover.
+        old: The identity and the family that format 1 gave it, if such a trial may be reused.
     """
 
     settings: dict[str, Any]
@@ -43,7 +44,8 @@ class TrialSpec:
     config: Config
     identity: str
     family: str
-    loads_code_by_name: bool = False
+    flags: dict[str, Any] = dataclasses.field(default_factory=dict)
+    old: tuple[str, str] | None = None
 
     @property
     def name(self) -> str:
@@ -55,6 +57,19 @@ class TrialSpec:
     @property
     def limits(self) -> list[int | None]:
         return [getattr(self.config, name) for name in LIMITS]
+
+
+@dataclasses.dataclass(frozen=True)
+class PerTrialData:
+    """Stands for data that depends on the settings, so that each trial has to load its own.
+
+    Attributes:
+        parameters: The settings that it takes.
+        load: From a trial's settings and `Config` to its final `Config`, `data` and `eval_data`.
+    """
+
+    parameters: tuple[str, ...]
+    load: Callable[[Mapping[str, Any], Config], tuple[Config, Any, Any]]
 
 
 def expand(grid: Grid) -> list[dict[str, Any]]:
@@ -88,12 +103,19 @@ def _require_few(trials: int) -> None:
 
 
 def split(
-    settings: Mapping[str, Any], build: Callable[..., Any], config: Config
+    settings: Mapping[str, Any], build: Callable[..., Any], config: Config, others: Iterable[str]
 ) -> tuple[dict[str, Any], Config]:
-    """The build function's parameters and the `Config`. A name that both have goes to both."""
-    named = require_known(settings, build, also=_OPTIONS.keys() - {"run_dir", "progress"})
+    """The build function's parameters and the `Config`. A name that both have goes to both.
+
+    `others` are the names that something else takes: a flag, or the data function.
+    """
+    known = {*_OPTIONS, *others} - {"run_dir", "progress"}
+    named = require_known(settings, build, also=known)
     options = {name: value for name, value in settings.items() if name in _OPTIONS}
-    params = {k: v for k, v in settings.items() if k in named or k not in options}
+    takes_any = inspect.Parameter.VAR_KEYWORD in (
+        parameter.kind for parameter in inspect.signature(build).parameters.values()
+    )
+    params = {k: v for k, v in settings.items() if k in named or (takes_any and k not in options)}
     return params, dataclasses.replace(config, **options)
 
 
@@ -111,7 +133,7 @@ def require_known(
 
 
 def identify(
-    params: Mapping[str, Any], config: Config, shared: Fingerprint
+    params: Mapping[str, Any], config: Config, shared: Fingerprint, *rest: Any
 ) -> tuple[str, str, Fingerprint]:
     """A trial's identity and family, and the fingerprint of its own values."""
     options = {
@@ -119,7 +141,7 @@ def identify(
         for name, default in _OPTIONS.items()
         if name not in (*_NO_EFFECT, *LIMITS) and (value := getattr(config, name)) != default
     }
-    own = Fingerprint([sorted(params.items()), options, _first_weights(config)], shared)
+    own = type(shared)([sorted(params.items()), options, _first_weights(config), *rest], shared)
     family = Fingerprint([shared.digest, own.digest]).digest
     return Fingerprint([family, *(getattr(config, name) for name in LIMITS)]).digest, family, own
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Protocol
 
 from monitrain.errors import UsageError
 from monitrain.sweeps.shipping import Pickled, ProcessState
@@ -21,19 +21,32 @@ Ended = list[tuple[int, str]]
 """The indexes of tasks that have ended, each with what to say if it left no record."""
 
 _THREADS = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_WORKER = "monitrain.sweeps.worker"
 _START = """
 import gc, sys
 gc.disable()
-sys.path[:] = sys.argv[4:]
-numbers = map(int, sys.argv[1:4])
+sys.path[:] = sys.argv[5:]
+numbers, preload = map(int, sys.argv[1:4]), sys.argv[4]
 del sys.argv[1:]
-keras = ["keras.src.optimizers", "tf_keras.src.optimizers"]
-sys.modules.update(dict.fromkeys(keras))  # TensorFlow does without, and loads in half the time.
+if preload:
+    keras = ["keras.src.optimizers", "tf_keras.src.optimizers"]
+    sys.modules.update(dict.fromkeys(keras))  # TensorFlow does without, and loads in half the time.
+    __import__(preload)
+    for name in keras:
+        del sys.modules[name]
 from monitrain.sweeps.server import serve
-for name in keras:
-    del sys.modules[name]
 serve(*numbers)
 """
+
+
+class Work(Protocol):
+    """What the fork server is given to do."""
+
+    def prepare(self, spool: int) -> None:
+        """Called once, in the server."""
+
+    def run(self, task: Any, spool: int) -> None:
+        """Called in each trial's process. It leaves the outcome in the trial's record."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,13 +56,25 @@ class SharedInputs:
     state: ProcessState
     values: list[Pickled]
     sources: Sources
+    sweeps_flags: bool
+
+    def prepare(self, spool: int) -> None:
+        if self.state.uses_keras:  # Otherwise each trial that needs it loads it.
+            with contextlib.suppress(ImportError, AttributeError):
+                dir(sys.modules["tensorflow"].keras.layers)
+        if self.sweeps_flags:
+            self.state.keep_only_assigned_variables(spool)
+
+    def run(self, task: "Task", spool: int) -> None:
+        sys.modules[_WORKER].run(self, task, spool)
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """One trial's `TrialSpec`, its directory, and a shorter trial that it may carry on from."""
+    """One trial's `TrialSpec`, flags and directory, and a shorter trial to carry on from."""
 
     spec: Pickled
+    flags: Pickled  # Apart, as they must be set before `spec` imports the user's modules.
     place: Path
     shorter: Path | None
 
@@ -58,17 +83,22 @@ class LocalPool:
     """A fork server. It starts at once, so that TensorFlow loads while the sweep is planned.
 
     On an executor's worker, `spool` and `origin` are those of the process that began the sweep.
+    `preload` is the module that the server imports, if any.
     """
 
     def __init__(
-        self, jobs: int, spool: IO[bytes] | None = None, origin: ProcessState | None = None
+        self,
+        jobs: int,
+        spool: IO[bytes] | None = None,
+        origin: ProcessState | None = None,
+        preload: str = _WORKER,
     ) -> None:
         if not hasattr(os, "fork"):
             raise UsageError("Sweeps need os.fork, which this system lacks. On Windows, use WSL.")
         paths, environment = (origin.paths, origin.environment) if origin else ([], {})
         environment = _share_of_machine(jobs) | dict(os.environ) | environment
         environment.pop("TF_CONFIG", None)  # Each trial trains alone.
-        self._jobs = jobs
+        self._jobs, self.description = jobs, f"{jobs} at a time"
         self._left: set[int] = set()
         with contextlib.ExitStack() as stack:
             self.spool = spool or stack.enter_context(tempfile.TemporaryFile())
@@ -76,7 +106,7 @@ class LocalPool:
             self._connection, theirs = multiprocessing.Pipe()
             with theirs:
                 files = (theirs.fileno(), self.spool.fileno())
-                arguments = map(str, [*files, os.getpid(), *sys.path, *paths])
+                arguments = map(str, [*files, os.getpid(), preload, *sys.path, *paths])
                 self._server = subprocess.Popen(
                     [sys.executable, "-u", "-c", _START, *arguments],
                     stdin=subprocess.DEVNULL,
@@ -88,7 +118,7 @@ class LocalPool:
                 )
             self._files = stack.pop_all()
 
-    def start(self, shared: SharedInputs, tasks: Sequence[Task]) -> None:
+    def start(self, shared: Work, tasks: Sequence[Any]) -> None:
         with contextlib.suppress(ConnectionError):  # `wait` tells why.
             self._connection.send((shared, tasks, self._jobs))
         self._left = set(range(len(tasks)))
@@ -103,11 +133,11 @@ class LocalPool:
             self._output.seek(0)
             said = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
             problem = (
-                f"The process that starts the trials {_ending(code)}. {said * (code > 0)}".strip()
+                f"The process that starts the trials {ending(code)}. {said * (code > 0)}".strip()
             )
             return [(index, problem) for index in sorted(self._left)]
         self._left.remove(index)
-        return [(index, f"The trial's process {_ending(code)}.")]
+        return [(index, f"The trial's process {ending(code)}.")]
 
     def close(self) -> None:
         """Let running trials save and stop. Interrupted again, kill them."""
@@ -126,13 +156,13 @@ class ExecutorPool:
     """One call for each trial. The data goes by a file in the directory that the workers share."""
 
     def __init__(self, executor: concurrent.futures.Executor, jobs: int, directory: Path) -> None:
-        self._executor, self._jobs = executor, jobs
+        self._executor, self._jobs, self.description = executor, jobs, "on the executor"
         self._futures: dict[concurrent.futures.Future[str], int] = {}
         for stale in directory.glob(".arrays-*"):
             stale.unlink()
         self.spool: IO[bytes] = tempfile.NamedTemporaryFile(prefix=".arrays-", dir=directory)  # noqa: SIM115
 
-    def start(self, shared: SharedInputs, tasks: Sequence[Task]) -> None:
+    def start(self, shared: Any, tasks: Sequence[Task]) -> None:
         for index, task in enumerate(tasks):
             arguments = (shared, task, self.spool.name, self._jobs)
             self._futures[self._executor.submit(_run_alone, *arguments)] = index
@@ -142,10 +172,10 @@ class ExecutorPool:
         ended = []
         for future in [future for future in self._futures if future.done()]:
             try:
-                ending = future.result()
+                words = future.result()
             except Exception as error:
-                ending = f"The executor could not run the trial: {type(error).__name__}: {error}"
-            ended.append((self._futures.pop(future), ending))
+                words = f"The executor could not run the trial: {type(error).__name__}: {error}"
+            ended.append((self._futures.pop(future), words))
         return ended
 
     def close(self) -> None:
@@ -179,7 +209,7 @@ def _share_of_machine(jobs: int) -> dict[str, str]:
     }
 
 
-def _ending(code: int) -> str:
+def ending(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     if code == -signal.SIGKILL:

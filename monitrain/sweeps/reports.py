@@ -62,16 +62,17 @@ def load_matplotlib() -> bool:
     return True
 
 
-def write_plot(trials: Sweep, path: Path, can_plot: bool) -> Path | None:
+def write_plot(trials: Sweep, path: Path) -> Path | None:
     path.unlink(missing_ok=True)  # It shows an earlier sweep.
     drawn = [(t.params, t.result.history) for t in trials.ranked if t.result][:_DRAWN]
     logged = dict.fromkeys(name for _, history in drawn for name in history)
     wanted = [
         trials.metric,
         *(f"{split}/{m}" for m in trials.metrics for split in ("eval", "train")),
+        *(name for m in trials.metrics for name in (m, "train/" + m.partition("/")[2])),
     ]
     names = [name for name in dict.fromkeys(wanted) if name in logged][:_PANELS]
-    if not can_plot or not names:
+    if not names or not load_matplotlib():
         return None
 
     labels = [f"{rank}. {label(params)}" for rank, (params, _) in enumerate(drawn, 1)]

@@ -29,11 +29,17 @@ class Trial:
 
     def score(self, metric: str) -> float:
         """The final value of a metric such as "loss" or "train/loss"; NaN if there is none."""
-        if self.result is None:
+        if self.result is None or (name := result_name(self.result, metric)) is None:
             return math.nan
-        if points := metric not in self.result.metrics and self.result.history.get(metric):
-            return points[-1][1]
-        return self.result.metrics.get(metric, math.nan)
+        metrics = self.result.metrics
+        return metrics[name] if name in metrics else self.result.history[name][-1][1]
+
+
+def result_name(result: Result, metric: str) -> str | None:
+    """What `result` calls a metric. With several evaluation sets, a bare name is the first's."""
+    if metric in result.metrics or result.history.get(metric):
+        return metric
+    return next((name for name in result.metrics if name.endswith(f"/{metric}")), None)
 
 
 class Sweep(Sequence[Trial]):
@@ -45,7 +51,7 @@ class Sweep(Sequence[Trial]):
         seed: The seed of every trial that does not set its own.
     """
 
-    def __init__(self, trials: Iterable[Trial], metric: str, mode: str, seed: int) -> None:
+    def __init__(self, trials: Iterable[Trial], metric: str, mode: str, seed: int | None) -> None:
         self._trials = list(trials)
         self.metric, self.mode, self.seed = metric, mode, seed
         self.ranked = sorted(self._trials, key=self._rank)

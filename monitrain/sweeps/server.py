@@ -1,4 +1,4 @@
-"""The process that imports TensorFlow, runs nothing, and forks one process for each trial.
+"""The process that has imported TensorFlow, runs nothing, and forks one process for each trial.
 
 It is not `multiprocessing`'s fork server, which runs the user's script again in every child and
 is shared by the whole program.
@@ -15,11 +15,6 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-import tensorflow as tf
-
-from monitrain.session.signals import SAVING_SIGNALS
-from monitrain.sweeps import worker
-
 _POLL_SECS = 0.005
 _SECS_TO_SAVE = 30.0
 
@@ -30,13 +25,11 @@ def serve(channel: int, spool: int, parent: int) -> NoReturn:
     lifeline = os.pipe()  # Never written to: a trial sees it close when this process dies.
     running: dict[int, int] = {}
     stopping: list[int] = []
-    for each in _stop_signals():
+    for each in stop_signals():
         signal.signal(each, lambda number, _: stopping.append(number))
     with contextlib.suppress(EOFError, ConnectionError):
         shared, tasks, jobs = connection.recv()
-        if shared.state.uses_keras:  # Otherwise each trial that needs it loads it.
-            with contextlib.suppress(ImportError, AttributeError):
-                dir(tf.keras.layers)
+        shared.prepare(spool)
         gc.freeze()  # A child's collector would otherwise copy every page of TensorFlow's objects.
         gc.enable()
         waiting = collections.deque(enumerate(tasks))
@@ -62,10 +55,10 @@ def serve(channel: int, spool: int, parent: int) -> NoReturn:
     os._exit(0)
 
 
-def _stop_signals() -> list[int]:
+def stop_signals() -> list[int]:
     """A scheduler sends these to every process. Dying of one would kill trials as they save."""
-    heard = (each for each in SAVING_SIGNALS if signal.getsignal(each) != signal.SIG_IGN)
-    return [signal.SIGTERM, *heard]
+    others = (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+    return [signal.SIGTERM, *(each for each in others if signal.getsignal(each) != signal.SIG_IGN)]
 
 
 def _reap(running: dict[int, int]) -> list[tuple[int, int]]:
@@ -86,11 +79,11 @@ def _run_trial(shared: Any, task: Any, spool: int, lifeline: tuple[int, int]) ->
 
     try:
         os.setpgid(0, 0)
-        for each in _stop_signals():
+        for each in stop_signals():
             signal.signal(each, signal.SIG_DFL)
         os.close(lifeline[1])
         threading.Thread(target=die_with_server, daemon=True).start()
-        worker.run(shared, task, spool)
+        shared.run(task, spool)
         os._exit(0)
     except BaseException:
         traceback.print_exc()

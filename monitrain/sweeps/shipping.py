@@ -10,8 +10,10 @@ import io
 import linecache
 import marshal
 import mmap
+import multiprocessing
 import os
 import pickle
+import random
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, ModuleType
@@ -22,7 +24,7 @@ import numpy as np
 from absl import flags
 
 from monitrain.errors import UsageError
-from monitrain.sweeps.fingerprint import Fingerprint, flag_value, is_library
+from monitrain.sweeps.fingerprint import Fingerprint, flag_value, is_importable, is_library
 
 _ALIGNMENT = 64  # TensorFlow copies a fed array that is aligned to less.
 _SPOOLED_FROM = 4096  # Bytes.
@@ -128,7 +130,7 @@ def _with_flags(registry: flags.FlagValues | None, values: Mapping[str, Any]) ->
 def by_value(modules: Iterable[ModuleType]) -> Iterator[None]:
     """Send whole those of `modules` that another process could not import, as they have no name."""
     registered = cloudpickle.list_registry_pickle_by_value()
-    unnamed = [m for m in modules if m.__name__ not in registered and not _importable(m)]
+    unnamed = [m for m in modules if m.__name__ not in registered and not is_importable(m)]
     for module in unnamed:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -136,14 +138,6 @@ def by_value(modules: Iterable[ModuleType]) -> Iterator[None]:
     finally:
         for module in unnamed:
             cloudpickle.unregister_pickle_by_value(module)
-
-
-def _importable(module: ModuleType) -> bool:
-    top = module.__name__.partition(".")[0]
-    specs = (finder.find_spec(top, None) for finder in sys.meta_path)
-    spec = next(filter(None, specs), None)
-    file = getattr(sys.modules.get(top), "__file__", None)
-    return top != "__main__" and spec is not None and spec.origin == file
 
 
 def v1_modes() -> list[str]:
@@ -184,26 +178,64 @@ class ProcessState:
         # A notebook's cells are in no file, and AutoGraph and tracebacks need their text.
         self._cells = {k: v for k, v in linecache.cache.items() if v[1:2] == (None,)}
         self._flags: list[Pickled] = []
-        self._variables: list[Pickled] = []
+        self._variables: list[tuple[Pickled, Pickled]] = []
         # What cannot be sent stays as importing its module makes it.
         for name, value in flag_values().items():
             with contextlib.suppress(UsageError):
                 self._flags.append(pack({name: value}, spool, name))
         for owner, name in {variable for each in reached for variable in each.variables}:
             home = owner.__module__ if isinstance(owner, type) else owner.__name__
-            if home in sys.modules and _importable(sys.modules[home]):
+            if home in sys.modules and is_importable(sys.modules[home]):
                 with contextlib.suppress(UsageError):
-                    self._variables.append(pack((owner, name, vars(owner)[name]), spool, name))
+                    value = pack(vars(owner)[name], spool, name)
+                    self._variables.append((pack((owner, name), spool, name), value))
 
-    def restore(self, spool: int) -> None:
-        sys.argv = self._argv
-        linecache.cache.update(self._cells)
-        for switch in self._v1_modes:
-            getattr(sys.modules["tensorflow"].compat.v1, switch)()
-        _with_flags(flags.FLAGS, {k: v for p in self._flags for k, v in p.open(spool).items()})
-        for packed in self._variables:
-            owner, name, value = packed.open(spool)
+    def restore_variables(self, spool: int) -> None:
+        """Import the user's modules, after `restore_settings`, and set what the script had set."""
+        for place, packed in self._variables:
+            (owner, name), value = place.open(spool), packed.open(spool)
             fresh = vars(owner).get(name, packed)
             # An equal value stays, as other code may hold the very object.
             if fresh is not value and Fingerprint(fresh).digest != Fingerprint(value).digest:
                 setattr(owner, name, value)
+
+    def keep_only_assigned_variables(self, spool: int) -> None:
+        """Leave to each trial what a module computes as it is imported, perhaps from a flag.
+
+        Two imports with the script's flags show which values are the script's own work: those
+        that are the same both times, and not what the script has.
+        """
+        if self._variables:
+            first, second = self._fresh_import(spool), self._fresh_import(spool)
+            rows = zip(self._variables, first, second, strict=True)
+            self._variables = [each for each, a, b in rows if a is not None and a == b]
+
+    def restore_settings(self, spool: int, swept: Mapping[str, Any]) -> None:
+        """Set this process up as the script's is, but with the `swept` values of flags."""
+        sys.argv = self._argv
+        linecache.cache.update(self._cells)
+        for switch in self._v1_modes:
+            getattr(sys.modules["tensorflow"].compat.v1, switch)()
+        values = {k: v for packed in self._flags for k, v in packed.open(spool).items()}
+        _with_flags(flags.FLAGS, values | dict(swept))
+
+    def _fresh_import(self, spool: int) -> list[str | None]:
+        """Each variable's digest in a new process, or None where the script has that value."""
+
+        def report() -> None:
+            np.random.seed(random.getrandbits(32))  # Python's own generator is new after a fork.
+            self.restore_settings(spool, {})
+            places = [place.open(spool) for place, _ in self._variables]
+            sent = [Fingerprint(value.open(spool)).digest for _, value in self._variables]
+            fresh = [Fingerprint(vars(owner).get(name, ...)).digest for owner, name in places]
+            writer.send([a if a != b else None for a, b in zip(fresh, sent, strict=True)])
+
+        reader, writer = multiprocessing.Pipe(duplex=False)
+        with writer:
+            (process := multiprocessing.get_context("fork").Process(target=report)).start()
+        try:
+            return reader.recv()
+        except EOFError:
+            raise SystemExit("Your modules fail to import with the script's own flags.") from None
+        finally:
+            process.join()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from monitrain.records import write_versioned
-from monitrain.sweeps.fingerprint import Fingerprint, is_installed
+from monitrain.sweeps.fingerprint import REFLECTION, Fingerprint, is_installed
 
 RECORD = "sources.json"
 _GENERATED = "__autograph_generated_file"  # Temporary, and made from code that counts already.
@@ -47,7 +47,9 @@ class Sources:
         @functools.cache
         def note(file: str) -> None:
             if os.path.isfile(file) and not is_installed(file) and _GENERATED not in file:
-                name = self._name(os.path.abspath(file))
+                path = Path(os.path.abspath(file))
+                # A script's trial sees the user's files through links in its own directory.
+                name = self._name(str(path.resolve() if trial.resolve() in path.parents else path))
                 with lock:
                     files.setdefault(name, self._digest(name))
                     write_versioned(trial / RECORD, {"files": files})
@@ -73,6 +75,8 @@ class Sources:
         if name not in self._digests and (file := self._find(name)):
             content = Path(file).read_bytes()
             words = set(re.findall(r"\w+", content.decode("latin-1")))
+            if "FLAGS" in words and words & REFLECTION:  # It may read any flag.
+                words |= {*self._flags}
             spaces = [self._flags, self._environment if words & {"environ", "getenv"} else {}]
             values = [(word, space[word]) for space in spaces for word in sorted(words & {*space})]
             self._digests[name] = hashlib.sha256(content + repr(values).encode()).hexdigest()

@@ -1,25 +1,29 @@
-"""`sweep`: list the trials, run those that are not finished, and report."""
+"""`sweep`: from a build function and a grid to trials, and what each of them is sent."""
 
 import concurrent.futures
 import contextlib
 import dataclasses
-import itertools
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any
 
 from monitrain.config import Config
 from monitrain.errors import UsageError, unknown_name
 from monitrain.measures import direction
-from monitrain.report.progress import REDRAW_SECS
-from monitrain.sweeps import directory, reports, shipping
-from monitrain.sweeps.display import Display, headline, label
+from monitrain.result import Result
+from monitrain.sweeps import directory, format1, running, shipping, user_flags
+from monitrain.sweeps.display import Display, label
 from monitrain.sweeps.fingerprint import Fingerprint
-from monitrain.sweeps.grid import Grid, TrialSpec, expand, identify, require_known, split, text
+from monitrain.sweeps.grid import (
+    Grid,
+    PerTrialData,
+    TrialSpec,
+    expand,
+    identify,
+    require_known,
+    split,
+)
 from monitrain.sweeps.pools import ExecutorPool, LocalPool, SharedInputs, Task
-from monitrain.sweeps.results import Sweep, Trial
-
-logger = logging.getLogger("monitrain")
+from monitrain.sweeps.results import Sweep, result_name
 
 
 def sweep(
@@ -43,7 +47,7 @@ def sweep(
         config: What the trials have in common. `run_dir` gets a directory for each trial; run
             again, the sweep skips the finished ones and resumes the others.
         grid: Values by name, to try in every combination, or a list of settings. A name is a
-            parameter of `build` or a field of `Config`.
+            parameter of `build`, a field of `Config` or one of your absl flags.
         data: As for `Trainer.train`. Arrays are shared between the trials.
         eval_data: Likewise.
         params: Arguments for `build` that the grid does not set.
@@ -57,8 +61,13 @@ def sweep(
     ranking = metric or "loss"
     mode = mode or direction(ranking)
     _check(build, params, mode, jobs)
+    flag_names = user_flags.names()
+    data_names = {*data.parameters} if isinstance(data, PerTrialData) else set()
+    drafts = []
     for settings in points:
-        split(settings, build, config)
+        own_params, own_config = split(settings, build, config, flag_names | data_names)
+        flags = user_flags.parsed(settings, flag_names)
+        drafts.append(TrialSpec(settings, own_params, own_config, "", "", flags))
     shared = {
         "The build function": build,
         "params": params,
@@ -77,46 +86,24 @@ def sweep(
         stack.callback(pool.close)
         display = stack.enter_context(contextlib.closing(Display(ranking, shown=config.progress)))
         seed = home.seed() if config.seed is None else config.seed
-        specs, reached = _specify(points, dataclasses.replace(config, seed=seed), *shared.values())
-
-        trials: dict[str, Trial] = {}
-
-        def keep(
-            spec: TrialSpec, result: Any, error: str | None = None, reused: bool = False
-        ) -> Trial:
-            run_dir = str(home.place(spec)) if config.run_dir else None
-            trial = trials[spec.identity] = Trial(spec.settings, result, error, run_dir, reused)
-            if metric and result and result.history:
-                _require_metric(metric, [*result.metrics, *result.history])
-            return trial
-
-        for spec in specs:
-            if result := home.result(spec):
-                keep(spec, result, reused=True)
-        todo = [spec for spec in specs if spec.identity not in trials]
-        display.start(
-            len(specs), len(trials), "on the executor" if executor else f"{jobs} at a time"
+        common = [build, shared["hooks"], data, eval_data, shipping.v1_modes()]
+        specs, reached = _identified(drafts, seed, common, params, data_names)
+        used = {name for each in reached for name in each.names}
+        user_flags.require_unread_by_script({name for s in specs for name in s.flags}, used)
+        if home.old_places:
+            specs = list(format1.with_old_identities(specs, common, params))
+        trials = running.run_trials(
+            specs,
+            home,
+            pool,
+            display,
+            plan=lambda todo: _pack(shared, todo, reached, home, pool.spool),
+            with_metric=lambda result: _with_metric(metric, result),
+            kept=bool(config.run_dir),
         )
-        work = _pack(shared, todo, reached, home, pool.spool) if todo else None
-        can_plot = bool(config.run_dir) and reports.load_matplotlib()  # While TensorFlow loads.
-        if work:
-            pool.start(*work)
-        warned: set[str] = set()
-        for spec, ending in _endings(pool, todo, home, display):
-            trial = keep(spec, *_outcome(spec, ending, home, warned))
-            display.ended(trial)
-            if trial.error and not config.progress:
-                logger.warning("Trial %s failed: %s", label(trial.params), headline(trial.error))
-
-        display.close()
-        outcome = Sweep((trials[spec.identity] for spec in specs), ranking, mode, seed)
-        files = []
-        if config.run_dir:
-            files.append(reports.write_table(outcome, home.path / directory.TABLE))
-            if plot := reports.write_plot(outcome, home.path / directory.PLOT, can_plot):
-                files.append(plot)
-        display.conclude(outcome, files)
-        return outcome
+        _require_flags_read(specs, home, data_names)
+        outcome = Sweep(trials, ranking, mode, seed)
+        return running.report(outcome, home if config.run_dir else None, display)
 
 
 def _check(build: Any, params: Mapping[str, Any], mode: str, jobs: int) -> None:
@@ -129,28 +116,52 @@ def _check(build: Any, params: Mapping[str, Any], mode: str, jobs: int) -> None:
     require_known(params, build)
 
 
-def _require_metric(metric: str, names: list[str]) -> None:
-    if metric not in names:
-        raise UsageError(f"The trials cannot be ranked. {unknown_name('metric', metric, names)}")
+def _with_metric(metric: str | None, result: Result) -> Result:
+    if metric and result.history and result_name(result, metric) is None:
+        names = [*result.metrics, *result.history]
+        raise running.MissingMetricError(unknown_name("metric", metric, names))
+    return result
 
 
-def _specify(
-    points: list[dict[str, Any]], config: Config, build: Any, params: dict[str, Any], *rest: Any
+def _identified(
+    drafts: list[TrialSpec],
+    seed: int,
+    common: list[Any],
+    params: dict[str, Any],
+    data_names: set[str],
 ) -> tuple[list[TrialSpec], list[Fingerprint]]:
     """The distinct trials, and the fingerprints that tell which of the user's code they reach."""
-    shared = Fingerprint([build, *rest, shipping.v1_modes()])
+    shared = Fingerprint(common)
     specs: dict[str, TrialSpec] = {}
     reached = [shared]
-    for settings in points:
-        own_params, own_config = split(settings, build, config)
-        if own_config.seed is None:
-            own_config = dataclasses.replace(own_config, seed=config.seed)
-        identity, family, own = identify(params | own_params, own_config, shared)
-        spec = TrialSpec(settings, own_params, own_config, identity, family, own.loads_code_by_name)
+    for draft in drafts:
+        config = draft.config
+        if config.seed is None:
+            config = dataclasses.replace(config, seed=seed)
+        for_data = {name: draft.settings[name] for name in sorted(data_names & {*draft.settings})}
+        identity, family, own = identify(
+            params | draft.params, config, shared, draft.flags, for_data
+        )
+        spec = dataclasses.replace(draft, config=config, identity=identity, family=family)
         specs.setdefault(identity, spec)
-        if own.modules or own.variables or any(map(callable, own_params.values())):
+        if own.modules or own.variables or any(map(callable, draft.params.values())):
             reached.append(own)
     return list(specs.values()), reached
+
+
+def _require_flags_read(
+    specs: list[TrialSpec], home: directory.Directory, data_names: set[str]
+) -> None:
+    """Trials that differ in a flag that none of them has read would be ranked by chance."""
+    taken = data_names | {field.name for field in dataclasses.fields(Config)}
+    unread = {name for spec in specs for name in spec.flags if name not in spec.params} - taken
+    for spec in specs if unread else ():
+        unread -= {*directory.read(home.place(spec) / directory.TRIAL).get("flags_read", unread)}
+    if unread:
+        raise UsageError(
+            f"No trial read --{min(unread)}, so its values made no difference. "
+            + user_flags.TOO_EARLY
+        )
 
 
 def _pack(
@@ -162,43 +173,14 @@ def _pack(
 ) -> tuple[SharedInputs, list[Task]]:
     with shipping.by_value({module for each in reached for module in each.modules.values()}):
         values = [shipping.pack(value, spool, what) for what, value in shared.items()]
-        own = [shipping.pack(spec, spool, label(spec.settings)) for spec in specs]
-        inputs = SharedInputs(shipping.ProcessState(reached, spool), values, home.sources)
-    for spec in specs:
-        home.prepare(spec)
-    pairs = zip(own, specs, strict=True)
-    return inputs, [Task(packed, home.place(spec), home.shorter(spec)) for packed, spec in pairs]
-
-
-def _endings(
-    pool: LocalPool | ExecutorPool,
-    specs: list[TrialSpec],
-    home: directory.Directory,
-    display: Display,
-) -> Iterator[tuple[TrialSpec, str]]:
-    left = dict(enumerate(specs))
-    while left:
-        for index, ending in pool.wait(REDRAW_SECS):
-            yield left.pop(index), ending
-        foremost = itertools.islice(left.values(), 200)  # Trials start in order.
-        display.refresh((spec.settings, home.place(spec)) for spec in foremost)
-
-
-def _outcome(
-    spec: TrialSpec, ending: str, home: directory.Directory, warned: set[str]
-) -> tuple[Any, str | None]:
-    """An ended trial's result and error. Passes on its warnings, each once for the sweep."""
-    place = home.place(spec)
-    (place / directory.PROGRESS).unlink(missing_ok=True)
-    record = directory.read(place / directory.TRIAL)
-    for warning in record.get("warnings", ()):
-        if warning not in warned:
-            warned.add(warning)
-            logger.warning(
-                "%s: %s", label(spec.settings), "\n".join(map(text, warning.split("\n")))
+        tasks = [
+            Task(
+                shipping.pack(spec, spool, label(spec.settings)),
+                shipping.pack(spec.flags, spool, label(spec.settings)),
+                home.place(spec),
+                home.shorter(spec),
             )
-    if result := directory.result_in(record):
-        return result, None
-    if "error" not in record and place.is_dir():
-        directory.amend(place, error=ending)
-    return None, record.get("error", ending)
+            for spec in specs
+        ]
+        state = shipping.ProcessState(reached, spool)
+    return SharedInputs(state, values, home.sources, any(spec.flags for spec in specs)), tasks

@@ -19,8 +19,8 @@ from monitrain.hooks.watcher import MetricWatcher
 from monitrain.records import RUN
 from monitrain.result import Result
 from monitrain.runtime.entry import is_known
-from monitrain.sweeps import directory, hparams, sources
-from monitrain.sweeps.grid import LIMITS, TrialSpec
+from monitrain.sweeps import directory, hparams, sources, user_flags
+from monitrain.sweeps.grid import LIMITS, PerTrialData, TrialSpec
 from monitrain.sweeps.pools import SharedInputs, Task
 from monitrain.trainer import Trainer
 
@@ -36,8 +36,11 @@ def run(shared: SharedInputs, task: Task, spool: int) -> None:
     warnings = _Warnings(logging.WARNING)
     logging.getLogger("monitrain").addHandler(warnings)
     outcome: dict[str, Any]
+    read: set[str] = set()
     try:
-        outcome = {"result": directory.stored(_train(shared, task, spool))}
+        outcome = {"result": directory.stored(_train(shared, task, spool, read))}
+        if shared.sweeps_flags:
+            outcome["flags_read"] = sorted(read)
     except BaseException as error:
         traceback.print_exc()
         words = error.message if isinstance(error, tf.errors.OpError) else error
@@ -47,12 +50,15 @@ def run(shared: SharedInputs, task: Task, spool: int) -> None:
     directory.amend(task.place, **outcome, warnings=warnings.messages)
 
 
-def _train(shared: SharedInputs, task: Task, spool: int) -> Result:
+def _train(shared: SharedInputs, task: Task, spool: int, flags_read: set[str]) -> Result:
     earlier = directory.read(task.place / sources.RECORD)
     if task.shorter and not (task.place / RUN).exists():
         earlier = directory.read(task.shorter / sources.RECORD)
     shared.sources.record(task.place, earlier)
-    shared.state.restore(spool)
+    swept = task.flags.open(spool)
+    shared.state.restore_settings(spool, swept)
+    user_flags.note_reads(swept, flags_read)
+    shared.state.restore_variables(spool)
     build, params, hooks, data, eval_data = (packed.open(spool) for packed in shared.values)
     spec: TrialSpec = task.spec.open(spool)
     config = dataclasses.replace(spec.config, progress=False)
@@ -70,6 +76,8 @@ def _train(shared: SharedInputs, task: Task, spool: int) -> Result:
         hparams.write(task.place, given | params | spec.settings)
     random.seed(config.seed)
     np.random.seed(random.getrandbits(32))
+    if isinstance(data, PerTrialData):
+        config, data, eval_data = data.load(spec.settings, config)
     reporter = _Reporter(task.place, config, hooks)
     trainer = Trainer(build, config, params=params | spec.params, hooks=[*hooks, reporter])
     return trainer.train(data, eval_data)

@@ -79,14 +79,26 @@ def test_layout_unused_values_and_the_process_do_not_count(monkeypatch):
     "body",
     ["import beside; return beside.f()", "from beside import f; return f()", "return beside.f()"],
 )
-def test_a_neighbouring_module_counts(body, tmp_path, monkeypatch):
+def test_what_the_script_sets_in_a_module_counts_if_it_is_used(body, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "beside.py").write_text("import time\nA, NOW = 0, time.time()\ndef f(): return A")
     digests = []
-    for source in ("def f(): return 1", "def f(): return 1\ndef g(): ...", "def f(): return 22"):
-        (tmp_path / "beside.py").write_text(source)
-        digests.append(of_cell(f"import beside\ndef build(): {body}"))
+    for value in (1, 1, 2):
+        digests.append(of_cell(f"import beside\nbeside.A = {value}\ndef build(): {body}"))
         del sys.modules["beside"]
     assert digests[0] == digests[1] != digests[2]
+
+
+def test_a_modules_function_that_is_sent_by_value_counts_by_value(tmp_path, monkeypatch):
+    """The trial never loads its file."""
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = set()
+    for value in (1, 22):
+        source = f"import tensorflow as tf\n@tf.function\ndef build(): return {value}"
+        (tmp_path / "beside.py").write_text(source)
+        digests.add(of_cell("from beside import build"))
+        del sys.modules["beside"]
+    assert len(digests) == 2
 
 
 def test_only_the_flags_that_are_read_count():

@@ -91,7 +91,7 @@ def test_a_script_is_interrupted_then_killed_then_finishes(tmp_path):
         (tmp_path / "stalled").unlink()
 
     (tmp_path / "stall").unlink()
-    (tmp_path / "script.py").write_text("# Moving code changes nothing.\n" + SCRIPT)
+    (tmp_path / "script.py").write_text(SCRIPT.replace("config = ", "# No change.\nconfig = "))
     output = subprocess.check_output([*command, "--jobs=2"], cwd=tmp_path)
     assert json.loads(output) == [[11111.5, True], [11111.5, False]]
     assert (tmp_path / "starts").read_text() == "xxxx"
@@ -139,7 +139,7 @@ def test_a_trial_is_reused_only_while_the_files_that_it_loaded_are_the_same(tmp_
     assert changed == [[2, False], [3, False], [1, True], [4, False]]
 
     (record,) = copy.glob("runs/arch=same*/sources.json")
-    record.unlink()  # As in format 1, which cannot tell that the file has changed.
+    record.unlink()  # So nothing tells whether the file has changed.
     undone = sweep(copy, **nets | {"same": 6})
     assert undone == [[1, True], [1, True], [6, False], [1, True]]
 
