@@ -30,7 +30,9 @@ def run(invocation: Invocation) -> None:
     with contextlib.ExitStack() as stack:
         resume = invocation.command()
         if not experiment.config.run_dir:
-            run_dir = stack.enter_context(fresh_directory(experiment))
+            run_dir = stack.enter_context(
+                fresh_directory(getattr(experiment.build, "__name__", ""))
+            )
             experiment.config = dataclasses.replace(experiment.config, run_dir=run_dir)
             resume = invocation.command(f"--run_dir={run_dir}")
         experiment.config = experiment.best.with_evaluations(experiment.config, train)
@@ -54,9 +56,9 @@ def run(invocation: Invocation) -> None:
 
 
 @contextlib.contextmanager
-def fresh_directory(experiment: Experiment, suffix: str = "") -> Iterator[str]:
-    """Claim a new directory under runs/, named after the model. It goes again if left empty."""
-    name = re.sub(r"\W", "", getattr(experiment.build, "__name__", "")) or "run"
+def fresh_directory(name: str, suffix: str = "") -> Iterator[str]:
+    """Claim a new directory under runs/, with this name. It goes again if left empty."""
+    name = re.sub(r"\W", "", name) or "run"
     try:
         os.makedirs(_RUNS, exist_ok=True)
         for number in itertools.count(1):

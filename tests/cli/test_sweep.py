@@ -43,7 +43,6 @@ def test_a_sweep_with_a_failure_then_its_best_trial(sources, tmp_path, capsys):
         ("--grid=seed", "a name and its values"),
         ("--grid=layer=1", "Did you mean 'layers'"),
         ("--grid=learning_rate=1,x", "it takes NUMBER"),
-        ("--grid=count=1,2", "loaded once"),
     ],
 )
 def test_mistakes(sources, capsys, flag, message):

@@ -1,0 +1,1 @@
+"""Sweeps over an unedited script. Nothing here imports TensorFlow."""
