@@ -121,7 +121,7 @@ class Draft:
         others = {op: None for op in needed if op not in random}
         edited = [op for op in others if _content(op) != self._unedited.get(op)]
         new = downstream(edited, others)
-        if copied := [op.name for op in new if op.type in VARIABLES]:
+        if copied := [op.name for op in self._originals if op in new and op.type in VARIABLES]:
             raise ValueError(f"the variable {copied[0]} waits for an op that has changed")
         scope = private_scope()
         names = {op: self._originals[op].name for op in needed if op in self._originals}

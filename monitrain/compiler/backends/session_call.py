@@ -55,10 +55,12 @@ class SessionCall:
         self._tensors = [fetch for fetch in computed if not isinstance(fetch, tf.Operation)]
         targets = [fetch for fetch in computed if isinstance(fetch, tf.Operation)]
         self._run = Signature(signature.feeds, (*self._tensors, *targets))
-        feeds = signature.feeds
+        run, feeds = self._run, signature.feeds
         self._offered = offered = passes.candidates(self._run, self._config)
         self._choose = functools.lru_cache(maxsize=1024)(
-            lambda fed: _or_else((), passes.choose, offered, dict(zip(feeds, fed, strict=True)))
+            lambda fed: _or_else(
+                (), passes.choose, run, offered, dict(zip(feeds, fed, strict=True))
+            )
         )
         self._fusion: Fusion | None = Fusion(session, self._run, self._config)
         self._calls: dict[Hashable, Call | None] = {}

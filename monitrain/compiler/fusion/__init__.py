@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from monitrain._tf.compiler import Endpoints, PreparedRun
 from monitrain.compiler import costs, passes
+from monitrain.compiler.core import Core
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.fusion import payoff
 from monitrain.compiler.fusion.calls import Functions, compile_now
-from monitrain.compiler.fusion.core import Core
 from monitrain.compiler.fusion.rewrite import fused_draft
 from monitrain.compiler.fusion.units import in_loops, in_units
 from monitrain.compiler.step import Shapes

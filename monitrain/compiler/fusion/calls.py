@@ -11,7 +11,7 @@ from monitrain._tf import rewiring
 from monitrain._tf.compiler import PreparedRun
 from monitrain.compiler.backends.xla import forms
 from monitrain.compiler.backends.xla.checks import checks
-from monitrain.compiler.backends.xla.nodes import Node, Value
+from monitrain.compiler.backends.xla.nodes import Node
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.fusion.regions import CROSS_ENTROPY, Region, is_inlined
 from monitrain.graph import Signature

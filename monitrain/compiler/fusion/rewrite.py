@@ -9,10 +9,10 @@ import tensorflow as tf
 from monitrain._tf import rewiring
 from monitrain._tf.graph import is_stateful
 from monitrain.compiler import passes
+from monitrain.compiler.core import Core
 from monitrain.compiler.draft import Draft, is_unseeded
 from monitrain.compiler.fusion.arrays import NotFixedError
 from monitrain.compiler.fusion.calls import Functions, call_regions
-from monitrain.compiler.fusion.core import Core
 from monitrain.compiler.fusion.fixed_copy import FixedCopy, can_unroll
 from monitrain.compiler.fusion.noise import draw_faster
 from monitrain.compiler.fusion.products import join_products

@@ -3,12 +3,13 @@
 To add one, write a `Pass` in a file of its own and list it in `PASSES`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
 
 from monitrain.compiler import precision
+from monitrain.compiler.core import Core
 from monitrain.compiler.draft import Draft, keeps_numbers
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms import FORMS
@@ -17,6 +18,8 @@ from monitrain.graph import Frames, Signature, draws, upstream
 
 # In the order in which they are applied.
 PASSES: list[Pass] = [*FORMS]
+
+_OPS_PER_MINOR = 50  # One op of a minor pass pays for drafting this many.
 
 Work: TypeAlias = tuple[tuple[Pass, tuple[tf.Operation, ...]], ...]  # Passes, each with its ops.
 
@@ -46,17 +49,26 @@ def tied_to_random_ops(signature: Signature) -> set[tf.Operation]:
     return set(upstream([*awaited, *inputs], signature.feeds))
 
 
-def choose(offered: Work, shapes: Shapes) -> Work:
+def choose(run: Signature, offered: Work, shapes: Shapes) -> Work:
     """The part of `offered` that the passes want for these shapes."""
     wanted = ((p, tuple(op for op in ops if p.wants(op, shapes))) for p, ops in offered)
-    return tuple((p, ops) for p, ops in wanted if ops)
+    work = tuple((p, ops) for p, ops in wanted if ops)
+    if any(p.is_minor for p, _ in work) and not _pays(work, Core.of(run).run.ops):
+        return tuple((p, ops) for p, ops in work if not p.is_minor)
+    return work
+
+
+def _pays(work: Work, core: Collection[tf.Operation]) -> bool:
+    """Whether the minor passes are worth a draft, or get one anyway. Hooks' ops do not count."""
+    inside = [p for p, ops in work for op in ops if op in core]
+    return not all(p.is_minor for p in inside) or len(inside) * _OPS_PER_MINOR >= len(core)
 
 
 def names(
     runs: Sequence[Signature], shapes: Shapes, config: tf.compat.v1.ConfigProto
 ) -> tuple[str, ...]:
     """The passes that apply to any of `runs`."""
-    chosen = {p for run in runs for p, _ in choose(candidates(run, config), shapes)}
+    chosen = {p for run in runs for p, _ in choose(run, candidates(run, config), shapes)}
     mixed = (precision.NAME,) if precision.is_mixed(config) else ()
     return (*(p.name for p in PASSES if p in chosen), *mixed)
 

@@ -16,10 +16,12 @@ class Pass(abc.ABC):
     Attributes:
         name: What a plan lists, in a few plain words.
         op_types: The types of op that `wants` is asked about. A run with none pays nothing.
+        is_minor: Whether it saves only microseconds an op, so that a few do not pay for a draft.
     """
 
     name: str
     op_types: Collection[str]
+    is_minor = False
 
     def suits(self, config: tf.compat.v1.ConfigProto) -> bool:
         """Whether the pass is for a session like this. By default, one that has only a CPU."""

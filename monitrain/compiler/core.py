@@ -1,4 +1,4 @@
-"""`Core`: the part of a run that decides how it is fused, whatever hooks fetch besides."""
+"""`Core`: the part of a run that decides how it is rewritten, whatever hooks fetch besides."""
 
 import dataclasses
 from collections.abc import Collection
