@@ -11,7 +11,7 @@ from monitrain.compiler.passes.forms.products import swapped_product, swapping_p
 from monitrain.compiler.passes.forms.shapes import ceil_div
 
 _LANES = 16  # oneDNN works on this many channels at once, however few there are.
-_MOST_IN_PATCHES = 16_000_000  # Elements.
+_MOST_IN_PATCHES = 8_000_000  # Elements. `malloc` gets more than 32 MB from the system each time.
 
 
 class Folded(ConvForm):
@@ -64,16 +64,11 @@ class Patches(ConvForm):
     name = "large filters on small images as products"
 
     def fits(self, conv: Convolution) -> bool:
-        weights, (*_, channels, outputs) = math.prod(conv.filter), conv.filter
-        if None in conv.image[1:] or channels < 32 or weights < 100_000:
+        least = 2_000_000 if conv.result == "image" else 500_000
+        if None in conv.image[1:] or conv.filter[2] < 32 or math.prod(conv.filter) < least:
             return False
         rows = math.prod(conv.typical().shape("output")[:3])
-        if rows * weights // outputs > _MOST_IN_PATCHES:
-            return False
-        if conv.result == "filter":
-            return rows <= 40 * outputs
-        least = 500_000 if conv.result == "output" else 2_000_000
-        return weights >= least and rows <= 2 * outputs
+        return rows <= 2 * conv.filter[3] and rows * math.prod(conv.filter[:3]) <= _MOST_IN_PATCHES
 
     def build(self, conv: Convolution) -> tf.Tensor:
         batch, height, width, channels = conv.image
