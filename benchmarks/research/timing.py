@@ -1,5 +1,6 @@
 """Ways to train one model, each giving seconds a step once warm. TensorFlow loads on first use."""
 
+import importlib
 import itertools
 import statistics
 import tempfile
@@ -111,8 +112,10 @@ def _multiply_adds(v1: Any, make: Callable[[], Any]) -> float:
 
 def _load(name: str) -> tuple[Any, Callable[[], Any]]:
     mt.tf1.enable()
-    import importlib
+    from monitrain.compiler.fusion import payoff
 
+    # Time the steady state. A real job first takes some hundreds of steps unfused.
+    payoff.FIRST_LOOK = payoff.PATIENCE = 0
     stock = importlib.import_module("tensorflow._api.v2.compat.v1")
     return stock, getattr(importlib.import_module("benchmarks.research.models"), name)
 
