@@ -7,6 +7,7 @@ import numpy as np
 _OF_THE_CHANGE = 1e-3  # The error allowed, as a share of how far the step moved a value.
 _LAST_BITS = 8
 _TIMES_THE_NOISE = 10
+_NUDGE = 2.0**-13  # Enough to round a probability that is almost 1 another way.
 
 
 def first_difference(
@@ -18,17 +19,25 @@ def first_difference(
     """The position of the first result that differs by more than rounding, if any.
 
     Args:
-        nudged: The plain results from `nudge(before)`. Where a true gradient is zero, as for a
-            bias before a normalisation, Adam's update is all rounding. These show how much.
+        nudged: The plain results from `nudge(before)`. Where a true gradient is about zero, as for
+            a bias before a normalisation or a model that has converged, an update is mostly
+            rounding. These show how much.
     """
+    if nudged is not None:
+        moves = zip(nudged, nudge(before), before, strict=True)
+        with np.errstate(all="ignore"):
+            nudged = [
+                after - (start - was) if _is_float(was) and was.shape == after.shape else after
+                for after, start, was in moves
+            ]
     results = zip(before, plain, compiled, nudged or plain, strict=True)
     return next((i for i, values in enumerate(results) if not _agree(*values)), None)
 
 
 def nudge(values: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """`values` with the last bit changed. Whole numbers, which may be counts, are left alone."""
+    """`values`, a little smaller. Whole numbers, which may be counts, are left alone."""
     return [
-        np.where(v == np.round(v), v, np.nextafter(v, v.dtype.type(0))) if _is_float(v) else v
+        np.where(v == np.round(v), v, v * v.dtype.type(1 - _NUDGE)) if _is_float(v) else v
         for v in values
     ]
 

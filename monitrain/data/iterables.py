@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from monitrain._tf.data import eagerly
 from monitrain.data.batches import is_batch, is_mapping, is_scipy_sparse, spec_of
 from monitrain.data.datasets import read_epoch
 from monitrain.data.source import ReadOptions
@@ -31,6 +32,9 @@ class IterableSource(StreamSource):
 
     def __init__(self, data: Any, options: ReadOptions) -> None:
         self._data = data
+        # The user's code may build ops, and by then the model's finished graph is the default.
+        is_eager = tf.executing_eagerly()
+        self._as_given = eagerly if is_eager else tf.compat.v1.get_default_graph().as_default
         self._is_function = not isinstance(data, Iterable) and not is_indexed(data)
         self.rewindable = not isinstance(data, Iterator)
         self.can_repeat = self.reads_ahead = type(data) in (list, tuple)
@@ -75,6 +79,12 @@ class IterableSource(StreamSource):
         for raw in kept:
             self._queue.append((self._cursor, raw))
             self._cursor = self._cursor._replace(read=self._cursor.read + self._options.workers)
+
+    def _read(self) -> bool:
+        if self.reads_ahead:
+            return super()._read()
+        with self._as_given():
+            return super()._read()
 
     def _next_group(self, batches: Iterator[Any]) -> list[Any]:
         self.waiting = True

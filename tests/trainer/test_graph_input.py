@@ -6,7 +6,7 @@ import tensorflow.compat.v1 as tf
 
 import monitrain as mt
 from monitrain.compiler import plan
-from tests.support import Asks, Sees, config, same_bits
+from tests.support import Asks, Sees, blobs, classifier, config, same_bits
 
 ROWS, BATCH = 103, 4  # An epoch is 25 whole batches, and one of 3.
 
@@ -93,3 +93,14 @@ def test_a_pipeline_that_runs_python_is_read_with_each_step():
     trainer = mt.Trainer(tally(in_python), config(epochs=1))
     assert "runs Python" in str(trainer.check())
     assert trainer.train().path == "step"
+
+
+def test_a_function_or_a_generator_that_gives_the_data_may_build_ops():
+    def dataset():
+        return tf.data.Dataset.from_tensor_slices(blobs(12)).batch(4)
+
+    def generator():
+        yield from dataset().as_numpy_iterator()
+
+    for data in (dataset, generator):
+        assert mt.Trainer(classifier, config(epochs=2)).train(data).step == 6
