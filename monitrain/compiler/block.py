@@ -146,7 +146,7 @@ class Block:
                 outcome = self._loop.run(self.completed, self.completed + count)
                 if not outcome.is_sound:
                     # Go on one step at a time, up to the step that is to be compared.
-                    self._variables.write(outcome.before)
+                    self._variables.write(outcome.before())
                     self._verify, stride = count == 1, 1
                     continue
                 (self.loss,) = outcome.results

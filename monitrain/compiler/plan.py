@@ -7,15 +7,22 @@ from typing import Literal
 
 import tensorflow as tf
 
-from monitrain.compiler import fusion, passes, reading
+from monitrain.compiler import costs, fusion, passes, reading
 from monitrain.compiler.backends.xla.obstacles import obstacles
+from monitrain.compiler.backends.xla.ops import DRAWN
 from monitrain.compiler.step import Step
-from monitrain.graph import may_wait, op_types
+from monitrain.compiler.variables import size_of, written_by
+from monitrain.graph import Signature, may_wait, op_types
 
 # Measured with benchmarks/workloads.py.
 _COMPILE_SECS = 0.3
 _COMPILE_SECS_PER_OP = 0.002
 _SECS_SAVED_PER_STEP = 300e-6  # Against a stock monitored session, before XLA takes over.
+_SECS_SAVED_PER_CALL, _SECS_SAVED_PER_CALL_AND_OP = 50e-6, 0.2e-6  # Against `Session.run`.
+# A compiled call saves about a microsecond an op, and copies the variables that it writes.
+_COPIED_PER_OP = 500
+_WORK_PER_OP = 10_000
+_FEWEST_OPS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,9 +57,40 @@ def plan_step(step: Step, config: tf.compat.v1.ConfigProto | None = None) -> Pla
     one_by_one = [*reading.tied_to_the_step(step), *_needs_single_steps(ops, types)]
     if found := (*one_by_one, *reading.unknown_shapes(step), *obstacles(step, config)):
         return Plan("step" if one_by_one else "loop", found[0], 0, applied, found)
-    steps = (_COMPILE_SECS + _COMPILE_SECS_PER_OP * len(types)) / _SECS_SAVED_PER_STEP
+    steps = _compile_secs(len(types)) / _SECS_SAVED_PER_STEP
     reason = "The step is made of dense ops of a size that XLA makes faster."
     return Plan("xla", reason, 100 * math.ceil(steps / 100), applied)
+
+
+def pays_step_by_step(step: Step) -> bool:
+    """Whether a compiled call of a single step is faster than a prepared one."""
+    count = len(op_types(op for run in reading.fed(step).runs for op in run.ops))
+    return sum(map(size_of, written_by(step))) <= _COPIED_PER_OP * count
+
+
+def calls_to_pay(run: Signature) -> float:
+    """After how many calls a session has saved what compiling `run` costs."""
+    count = len(run.ops)
+    return _compile_secs(count) / (_SECS_SAVED_PER_CALL + _SECS_SAVED_PER_CALL_AND_OP * count)
+
+
+def compiles_alone(step: Step, config: tf.compat.v1.ConfigProto) -> bool:
+    """Whether a session's run may be compiled, and would be clearly faster."""
+    (run,) = step.runs
+    types = op_types(run.ops)
+    return (
+        len(types) >= _FEWEST_OPS
+        and not config.graph_options.build_cost_model
+        and not any(_needs_single_steps(list(run.ops), types))
+        and "IteratorGetNext" not in types
+        and pays_step_by_step(step)
+        and costs.work(step.runs, step.shapes) <= _WORK_PER_OP * len(types)
+        and not obstacles(step, config, outside=DRAWN)
+    )
+
+
+def _compile_secs(ops: int) -> float:
+    return _COMPILE_SECS + _COMPILE_SECS_PER_OP * ops
 
 
 def _needs_single_steps(ops: list[tf.Operation], types: list[str]) -> Iterator[str]:

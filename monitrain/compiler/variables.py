@@ -23,6 +23,15 @@ def written_by(step: Step) -> list[tf.Operation]:
     return sorted((op for op in written if op.type in VARIABLES), key=lambda op: op.name)
 
 
+def shape_of(variable: tf.Operation) -> tf.TensorShape:
+    return tf.TensorShape(variable.get_attr("shape"))
+
+
+def size_of(variable: tf.Operation) -> int:
+    """How many elements a variable has, or 0 if that may change."""
+    return shape_of(variable).num_elements() or 0
+
+
 def reference_behind(fetch: Fetch) -> tf.Operation | None:
     """The reference variable whose memory `fetch` is. Fetching it gives what the run left there."""
     while not isinstance(fetch, tf.Operation):

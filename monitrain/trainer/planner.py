@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain.compiler import costs, fusion
-from monitrain.compiler.plan import Plan, plan_step
+from monitrain.compiler.plan import Plan, pays_step_by_step, plan_step
 from monitrain.compiler.step import Step
 from monitrain.errors import FeedError
 from monitrain.feeds import FeedChecker, Prepared, Request
@@ -84,9 +84,8 @@ class Planner:
             watchers = [
                 asked[hook] for hook in self.hooks if hook.sees_every_step and hook in asked
             ]
-            if reason := self._why_not_compiled(
-                runs, self.prepare(feeds, feeders + watchers, None)
-            ):
+            watched = self.prepare(feeds, feeders + watchers, None)
+            if reason := self._why_not_compiled(described, runs, watched):
                 plan = _lowered(plan, "loop", reason)
             elif step + steps_left <= first_step:
                 reason = f"The run ends by step {first_step:,}, before compiling would pay."
@@ -126,12 +125,20 @@ class Planner:
         }
         return [reason for reason, holds in reasons.items() if holds]
 
-    def _why_not_compiled(self, runs: list[Prepared], watched: list[Prepared]) -> str | None:
+    def _why_not_compiled(
+        self, step: Step, runs: list[Prepared], watched: list[Prepared]
+    ) -> str | None:
         if len(runs) > 1:
             return "Hooks fetch from the last of a step's runs, which XLA would hide."
         labels = " ".join(hook.label for hook in self.hooks if hook.sees_every_step)
-        if labels and not self.saved.compiles_with(labels, _asks_little(runs[0], watched[0])):
-            return "A hook feeds every step, or fetches so much that compiling would not pay."
+        # Data from Python code is asked for one batch at a time, too.
+        labels += "" if self.input.source.fills_blocks else " data"
+        pays = not labels or (pays_step_by_step(step) and _asks_little(runs[0], watched[0]))
+        if labels and not self.saved.compiles_with(labels, pays):
+            return (
+                "Each call is one step, and with weights this large, or a hook that feeds the step "
+                "or fetches much, compiling would not pay."
+            )
         return self.saved.fallback
 
     def _why_no_blocks(self, steps_left: float) -> str | None:

@@ -3,7 +3,7 @@
 import collections
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import tensorflow as tf
 
@@ -13,6 +13,7 @@ from monitrain.compiler.backends.xla.flatten import FlatStep
 from monitrain.compiler.backends.xla.nodes import Finding, Node
 from monitrain.compiler.backends.xla.rounding import unsafe_jumps
 from monitrain.compiler.step import Step
+from monitrain.compiler.variables import size_of
 from monitrain.graph import BACK_EDGES, ENTERS, EXITS, SWITCHES, may_wait, name_and_line, op_types
 
 # Measured with benchmarks/workloads.py.
@@ -29,8 +30,14 @@ _MAX_TABLE = 1_000_000  # Elements; each call copies and scans all the variables
 _PARTS_OF_V1_LOOPS = ENTERS | EXITS | BACK_EDGES | SWITCHES
 
 
-def obstacles(step: Step, config: tf.compat.v1.ConfigProto) -> list[str]:
-    """Why `step` is not to be compiled, the most telling reason first. Empty if it may be."""
+def obstacles(
+    step: Step, config: tf.compat.v1.ConfigProto, outside: Container[str] = ()
+) -> list[str]:
+    """Why `step` is not to be compiled, the most telling reason first. Empty if it may be.
+
+    Args:
+        outside: The types of op that the caller runs itself.
+    """
     every_op = [op for run in step.runs for op in run.ops]
     count = len(op_types(every_op))
     found = list(_in_the_session(every_op, config))
@@ -42,7 +49,7 @@ def obstacles(step: Step, config: tf.compat.v1.ConfigProto) -> list[str]:
         found += _summarised(_in_ops(every_op))
     else:
         flat = FlatStep(step)
-        in_ops = list(_in_ops(node.op for node in flat.nodes))
+        in_ops = list(_in_ops(node.op for node in flat.nodes if node.kind not in outside))
         # What an op that is not allowed does to the values after it is unknown.
         jumps = () if in_ops or flat.findings else _in_rounding(flat, config)
         found += _summarised([*in_ops, *flat.findings, *_in_values(flat), *jumps])
@@ -104,20 +111,16 @@ def _how_telling(op: tf.Operation) -> int:
 def _in_values(flat: FlatStep) -> Iterator[Finding]:
     for node in flat.nodes:
         op = node.op
-        if op.type in ops.ALLOWED and _needs_a_varying_constant(node):
+        if (op.type in ops.ALLOWED or op.type in ops.DRAWN) and _needs_a_varying_constant(node):
             text = "takes a size, axis or bound from the data. Use a fixed shape and a mask."
             yield op, f"is a {op.type} op that {text}"
-        elif node.kind in ops.SPARSE_WRITES and _size(node.inputs[0].tensor.op) > _MAX_TABLE:
+        elif node.kind in ops.SPARSE_WRITES and size_of(node.inputs[0].tensor.op) > _MAX_TABLE:
             yield op, f"updates a table of over {_MAX_TABLE:,} numbers. Only a smaller would gain."
     guarded = [node for node in flat.nodes if any(condition.varies for condition in node.guard)]
     shapes = (value.tensor.shape for node in guarded for value in node.outputs)
     made = (math.prod(size or _USUAL_BATCH for size in shape) for shape in shapes if shape.rank)
     if sum(made) > _MAX_IN_BRANCHES:
         yield guarded[0].op, "is in a large branch that only some steps take. Run it from a hook."
-
-
-def _size(variable: tf.Operation) -> int:
-    return tf.TensorShape(variable.get_attr("shape")).num_elements() or 0
 
 
 def _needs_a_varying_constant(node: Node) -> bool:

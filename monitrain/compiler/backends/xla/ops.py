@@ -19,6 +19,8 @@ PASS_THROUGH = names(
 IFS = names("If StatelessIf")
 DIVISIONS = names("Div FloorDiv FloorMod Mod RealDiv TruncateDiv TruncateMod")
 RANDOM = names("StatelessRandomUniformV2 StatelessRandomNormalV2")
+# A session runs these itself, so that a seeded program keeps its numbers.
+DRAWN = names("RandomUniform RandomStandardNormal TruncatedNormal")
 COMPARISONS = names("Equal NotEqual Less LessEqual Greater GreaterEqual")
 # These look only at the shapes of their inputs.
 SHAPES = names("Shape ShapeN Size Rank VariableShape ZerosLike OnesLike")
@@ -103,7 +105,7 @@ def constant_inputs(op: tf.Operation) -> list[int]:
     """
     if op.type in ("Assert", *MERGES, *IFS):
         return []
-    if op.type in _SHAPE_ARITHMETIC:
+    if op.type in _SHAPE_ARITHMETIC or op.type in DRAWN:
         return list(range(len(op.inputs)))
     arguments = []
     for argument in op_def(op.type).input_arg:

@@ -102,7 +102,7 @@ class _Analysis:
         if kind == "Const" and op.outputs[0].dtype.is_floating:
             value = tf.get_static_value(op.outputs[0])
             return _Bits.WHOLE if np.array_equal(value, np.round(value)) else _Bits.SAME
-        if kind in ops.RANDOM:
+        if kind in ops.RANDOM or kind in ops.DRAWN:
             return _Bits.ARBITRARY
         if kind in ("FloorMod", "Mod", "TruncateMod", "Bitcast"):
             return max(worst, _Bits.SAME)
