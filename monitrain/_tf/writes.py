@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.client import _pywrap_events_writer
 from tensorflow.python.lib.io import _pywrap_file_io
-from tensorflow.python.ops import gen_io_ops, gen_summary_ops
+from tensorflow.python.ops import gen_summary_ops, io_ops
 
 _PATH = (str, bytes, os.PathLike)
 # The owner, the function, the position and the name of its path, and what happens there.
@@ -24,7 +24,7 @@ _WRITERS = [
     (tf.io.TFRecordWriter, "__init__", 1, "path", "file"),
     (_pywrap_events_writer, "EventsWriter", 0, "", "events"),
     (gen_summary_ops, "create_summary_file_writer", 1, "logdir", "events in"),
-    (gen_io_ops, "save_v2", 0, "prefix", "checkpoints"),
+    (io_ops, "save_v2", 0, "prefix", "checkpoints"),
     (tf.compat.v1.train.Saver, "save", 2, "save_path", "checkpoints"),
 ]
 

@@ -139,7 +139,8 @@ def _run_script(whole: Invocation, start: int) -> int:
             terminal.say(f"To resume: {resume}")
             raise
         except UsageError as error:
-            if not given.run_dir and any(Path(run_dir).glob(f"*/{directory.TRIAL}")):
+            records = map(directory.read, Path(run_dir).glob(f"*/{directory.TRIAL}"))
+            if not given.run_dir and any("result" in record for record in records):
                 error.add_note(f"To keep the trials so far, give the sweep --run_dir={run_dir}")
             raise
     return _conclude(trials, given.progress, resume)

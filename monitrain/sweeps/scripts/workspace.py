@@ -19,6 +19,9 @@ _ADVICE = (
 )
 _CHECKPOINT = re.compile(r"\.data-\d{5}-of-\d{5}$|\.keras$")
 _LOCK = threading.RLock()
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
 
 
 class Workspace:
