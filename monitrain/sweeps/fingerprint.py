@@ -38,6 +38,7 @@ class Fingerprint:
         names: Every identifier met, in code, in strings and in the names of libraries.
         modules: The user's modules that were reached, by name.
         variables: The `(module or class, name)` pairs in `names`. Only these are sent.
+        globals: The names of the globals that are sent with functions.
         flags: The absl flags in `names`.
         environment: The environment variables in `names`.
     """
@@ -46,6 +47,7 @@ class Fingerprint:
         self.names: set[str] = set(base.names if base else ())
         self.modules: dict[str, ModuleType] = {}
         self.variables: set[tuple[Any, str]] = set()
+        self.globals: set[str] = set()
         self.flags: set[str] = set(base.flags if base else ())
         self.environment: dict[str, str] = {}
         self._namespaces: dict[int, Any] = dict(base._namespaces if base else {})
@@ -119,7 +121,9 @@ class Fingerprint:
         if importable and _how_sent(function) is NotImplemented:
             yield function.__qualname__
         else:
-            yield function.__code__, vars(function), _globals_sent(function)
+            sent = _globals_sent(function)
+            self.globals.update(name for name, _ in sent)
+            yield function.__code__, vars(function), sent
         # It may import, as it runs, what the script has imported and changed.
         yield [sys.modules.get(name) for name in _imports(function.__code__)]
         yield flags.FLAGS if "FLAGS" in self.names else None

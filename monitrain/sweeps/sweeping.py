@@ -88,8 +88,10 @@ def sweep(
         seed = home.seed() if config.seed is None else config.seed
         common = [build, shared["hooks"], data, eval_data, shipping.v1_modes()]
         specs, reached = _identified(drafts, seed, common, params, data_names)
-        used = {name for each in reached for name in each.names}
-        user_flags.require_unread_by_script({name for s in specs for name in s.flags}, used)
+        taken = data_names | {field.name for field in dataclasses.fields(Config)}
+        only_flags = {name for s in specs for name in s.flags if name not in s.params} - taken
+        sent = {name for each in reached for name in each.globals}
+        user_flags.require_unread_by_script(only_flags, sent, [data, eval_data])
         if home.old_places:
             specs = list(format1.with_old_identities(specs, common, params))
         trials = running.run_trials(
@@ -101,7 +103,7 @@ def sweep(
             with_metric=lambda result: _with_metric(metric, result),
             kept=bool(config.run_dir),
         )
-        _require_flags_read(specs, home, data_names)
+        _require_flags_read(only_flags, specs, home)
         outcome = Sweep(trials, ranking, mode, seed)
         return running.report(outcome, home if config.run_dir else None, display)
 
@@ -149,12 +151,9 @@ def _identified(
     return list(specs.values()), reached
 
 
-def _require_flags_read(
-    specs: list[TrialSpec], home: directory.Directory, data_names: set[str]
-) -> None:
+def _require_flags_read(names: set[str], specs: list[TrialSpec], home: directory.Directory) -> None:
     """Trials that differ in a flag that none of them has read would be ranked by chance."""
-    taken = data_names | {field.name for field in dataclasses.fields(Config)}
-    unread = {name for spec in specs for name in spec.flags if name not in spec.params} - taken
+    unread = set(names)
     for spec in specs if unread else ():
         unread -= {*directory.read(home.place(spec) / directory.TRIAL).get("flags_read", unread)}
     if unread:

@@ -43,17 +43,19 @@ def parsed(settings: Mapping[str, Any], known: Collection[str]) -> dict[str, Any
     return values
 
 
-def require_unread_by_script(swept: Collection[str], used: Collection[str]) -> None:
-    """Refuse if the script has already made, from a swept flag, something that trials use."""
-    file = getattr(sys.modules["__main__"], "__file__", "")
+def require_unread_by_script(swept: set[str], sent: set[str], data: list[Any]) -> None:
+    """Refuse if the script has made, from a swept flag, a global that is `sent` or is `data`."""
+    script = vars(sys.modules["__main__"])
+    used = sent | {k for k, v in script.items() if any(v is each is not None for each in data)}
+    file = script.get("__file__", "")
     for statement in ast.parse("".join(linecache.getlines(file)) if swept else "").body:
         if isinstance(statement, ast.Assign):
             made = {n.id for t in statement.targets for n in ast.walk(t) if isinstance(n, ast.Name)}
-            for flag in _flags_in(statement.value) if made & {*used} else ():
+            for flag in _flags_in(statement.value) if made & used else ():
                 if flag in swept:
                     raise UsageError(
                         f"The grid cannot vary --{flag}: line {statement.lineno} of {file} has "
-                        f"read it already, for {min(made)}. {TOO_EARLY}"
+                        f"read it already, for {min(made & used)}. {TOO_EARLY}"
                     )
 
 

@@ -36,16 +36,20 @@ flags.FLAGS(sys.argv)
 settings.ASSIGNED = 1000
 flags.DEFINE_float("rate", 0, "")
 RATE = flags.FLAGS.rate
+flags.DEFINE_float("shift", 0, "")
+data = {"x": [flags.FLAGS.shift]}
+width = flags.FLAGS.width  # Which no trial uses.
 
 def sweep(build, grid):
     config = mt.Config(run_dir="runs", last_step=1, progress=False)
     try:
-        trials = mt.sweep(build, config, grid, data={"x": [0.0]})
+        trials = mt.sweep(build, config, grid, data=data)
     except mt.UsageError as error:
         return str(error)
     return [[trial.error or trial.score("loss"), trial.reused] for trial in trials]
 
 grids = [{"width": [2]}, {"width": [3, 2]}, {"width": [0]}, {"widht": [1]}, {"early": [1]}]
+grids.append({"shift": [1]})
 found = [sweep(settings.build, grid) for grid in grids]
 print(json.dumps([*found, sweep(lambda: RATE, {"rate": [1, 2]})]))
 """
@@ -55,9 +59,10 @@ def test_flags_that_are_read_at_import_too_early_or_never(tmp_path):
     (tmp_path / "settings.py").write_text(SETTINGS)
     (tmp_path / "script.py").write_text(SCRIPT)
     output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path)
-    first, extended, invalid, misspelt, unread, early = json.loads(output)
+    first, extended, invalid, misspelt, unread, shifted, early = json.loads(output)
     assert first == [[1220, False]] and extended == [[1330, False], [1220, True]]
     assert "--width=0" in invalid and "Did you mean 'width'" in misspelt
+    assert "has read it already, for data" in shifted
     assert "No trial read --early" in unread and "has read it already, for RATE" in early
 
 
