@@ -34,6 +34,7 @@ def test_check_names_it(asked):
     trainer = mt.Trainer(classifier, config(last_step=10**6, mixed_precision=asked))
     report = trainer.check(blobs())
     assert (precision.NAME in str(report)) == asked
+    assert (report.plan.path == "xla") != asked
 
 
 def test_another_processor_stays_in_float32(tmp_path, monkeypatch, caplog):

@@ -43,6 +43,7 @@ CASES = {
     "small": (conv(2), (4, 9, 9, 3), (3, 3, 3, 8), [0], [forms.Small]),
     "1x1": (conv(), (2, 9, 9, 8), (1, 1, 8, 4), [0, 1], [forms.Pointwise]),
     "dense": (conv(1, "VALID"), (16, 2, 2, 400), (2, 2, 400, 800), [], [forms.Folded]),
+    "strides": (conv(3), (2, 20, 20, 8), (2, 5, 8, 8), [1], [forms.LongStrides]),
     "ordinary": (conv(), (8, 16, 16, 16), (3, 3, 16, 16), [0], []),
     "groups": (conv(), (2, 1, 200, 16), (1, 15, 8, 16), [], []),
 }
@@ -122,7 +123,7 @@ def convolutions(draw):
         form, forms.Blocks | forms.FewChannels | forms.Folded | forms.Phases
     ) or strides != [1, 1]:
         dilations = [1, 1]
-    if isinstance(form, forms.Small) or not isinstance(padding, str):
+    if isinstance(form, forms.Small | forms.LongStrides) or not isinstance(padding, str):
         dilations = [1, 1]  # Eigen's gradients have no others.
     if isinstance(form, forms.Blocks):
         size[0], spare[0], padding = 1, 0, draw(st.sampled_from(["SAME", "VALID"]))

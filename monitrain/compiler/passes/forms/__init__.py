@@ -7,6 +7,7 @@ from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms.conv_forms import Blocks, Folded, Patches, Pointwise
 from monitrain.compiler.passes.forms.conv_onednn import (
     FewChannels,
+    LongStrides,
     PaddedApart,
     Phases,
     Pieces,
@@ -32,6 +33,7 @@ CONV_FORMS.extend(
         Phases(),
         Pieces(),
         FewChannels(),
+        LongStrides(),
         PaddedApart(),
     ]
 )

@@ -106,6 +106,19 @@ class FewChannels(OnEigen):
         )
 
 
+class LongStrides(OnEigen):
+    name = "image gradients with long strides kept from oneDNN"
+
+    def fits(self, conv: Convolution) -> bool:
+        return (
+            onednn_enabled()
+            and conv.result == "image"
+            and conv.dilations == (1, 1)
+            and math.prod(conv.strides) >= 9
+            and math.prod(conv.filter) <= 50_000  # With more, Eigen may be ten times slower.
+        )
+
+
 class PaddedApart(ConvForm):
     """oneDNN's gradients take no explicit padding, and are slow with very much of any kind."""
 
