@@ -37,7 +37,8 @@ def fed(step: Step) -> Step:
     for op in readers:
         batch = _batch_size(op) or 1
         shapes |= {
-            t: tuple(n or batch for n in t.shape) if t.shape.rank else () for t in op.outputs
+            t: tuple(n or batch for n in t.shape.as_list()) if t.shape.rank else ()
+            for t in op.outputs
         }
     return dataclasses.replace(step, runs=runs, shapes=shapes, readers=readers)
 

@@ -101,7 +101,7 @@ class XlaCall:
         shapes = list(map(shape_of, self._small))
         parts = np.split(vector, np.cumsum([shape.num_elements() for shape in shapes], dtype=int))
         found = zip(self._small, parts, shapes, strict=False)
-        return {op: part.reshape(shape) for op, part, shape in found}
+        return {op: part.reshape(shape.as_list()) for op, part, shape in found}
 
 
 def _is_small(variable: tf.Operation) -> bool:

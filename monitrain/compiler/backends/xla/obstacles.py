@@ -118,7 +118,11 @@ def _in_values(flat: FlatStep) -> Iterator[Finding]:
             yield op, f"updates a table of over {_MAX_TABLE:,} numbers. Only a smaller would gain."
     guarded = [node for node in flat.nodes if any(condition.varies for condition in node.guard)]
     shapes = (value.tensor.shape for node in guarded for value in node.outputs)
-    made = (math.prod(size or _USUAL_BATCH for size in shape) for shape in shapes if shape.rank)
+    made = (
+        math.prod(size or _USUAL_BATCH for size in shape.as_list())
+        for shape in shapes
+        if shape.rank
+    )
     if sum(made) > _MAX_IN_BRANCHES:
         yield guarded[0].op, "is in a large branch that only some steps take. Run it from a hook."
 
