@@ -97,6 +97,7 @@ def on_eigen(op: tf.Operation) -> list[tf.Tensor]:
     """
     function = tf.compat.v1.GraphDef().library.function.add()
     function.attr["_noinline"].b = True
+    function.attr["_nospecialize"].b = True  # A copy for each call would be slow to prepare.
     node = function.node_def.add(name="op", op=op.type)
     for name, value in op.node_def.attr.items():
         if not name.startswith("_"):
