@@ -42,8 +42,9 @@ class Collectives:
         dtype = _wide(tensors)
         weight = tf.cast(tf.reshape(weight, [1]), dtype)
         flat = [tf.cast(tf.reshape(tensor, [-1]), dtype) for tensor in tensors]
-        total = self.total(tf.concat([*flat, [1]], 0) * weight)
-        means = tf.split(total / total[-1], tf.stack([*map(tf.size, flat), 1]), num=len(flat) + 1)
+        total = self.total(tf.math.multiply_no_nan(tf.concat([*flat, [1]], 0), weight))
+        sizes = tf.stack([*map(tf.size, flat), 1])
+        means = tf.split(tf.math.divide_no_nan(total, total[-1]), sizes, num=len(flat) + 1)
         return [
             tf.cast(tf.reshape(mean, tf.shape(tensor)), tensor.dtype.base_dtype)
             for mean, tensor in zip(means, tensors, strict=False)
@@ -53,7 +54,9 @@ class Collectives:
         self, values: tf.Tensor, indices: tf.Tensor, weight: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The weighted mean of sparse gradients: every worker's rows, one after another."""
-        lengths, weights = tf.unstack(self.stack(tf.stack([tf.size(indices), weight])), 2, axis=1)
+        pair = [tf.cast(number, tf.float64) for number in (tf.size(indices), weight)]
+        lengths, weights = tf.unstack(self.stack(tf.stack(pair)), 2, axis=1)
+        lengths = tf.cast(lengths, tf.int32)
         before, length = tf.reduce_sum(lengths[: self._index]), tf.reduce_sum(lengths)
         # Sizes are rounded up to a power of two, so that few keys are ever used.
         room = tf.reduce_min(tf.where(length <= _ROOMS, _ROOMS, _ROOMS[-1]))
@@ -64,8 +67,9 @@ class Collectives:
             return self.total(tf.pad(own, padding))[:length]
 
         dtype = _wide([values])
-        share = tf.cast(weight / tf.reduce_sum(weights), dtype)
-        return tf.cast(joined(tf.cast(values, dtype) * share), values.dtype), joined(indices)
+        share = tf.cast(tf.math.divide_no_nan(pair[1], tf.reduce_sum(weights)), dtype)
+        weighted = tf.math.multiply_no_nan(tf.cast(values, dtype), share)
+        return tf.cast(joined(weighted), values.dtype), joined(indices)
 
 
 def _wide(tensors: Sequence[tf.Tensor]) -> tf.DType:

@@ -159,3 +159,19 @@ def batch_rows(model: Model, needed: Iterable[tf.Tensor]) -> tf.Tensor:
 
 def loss_terms(model: Model, losses: Sequence[tf.Tensor]) -> Terms:
     return terms_of(losses, batch_tensors(model, upstream(losses)))
+
+
+def mean_weight(model: Model, values: Sequence[tf.Tensor]) -> tf.Tensor:
+    """How much this batch's `values` count in the mean over several batches, as a float64.
+
+    That is the count that they are divided by or, if there is no one count, the batch's size.
+    """
+    terms, rows = loss_terms(model, values), batch_rows(model, values)
+    if len(terms.means) == 1 and terms.means[0].type == "Mean":
+        rows = tf.size(terms.means[0].inputs[0])  # Sequences may differ in length between batches.
+    weight = tf.cast(rows, tf.float64)
+    if not terms.counts or terms.mixes_counts:
+        return weight
+    count = next(iter(terms.counts.values()))
+    wide = tf.cast(count, tf.float64)
+    return tf.math.multiply_no_nan(wide, weight) if count.op.type == "Mean" else wide

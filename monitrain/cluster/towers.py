@@ -9,7 +9,14 @@ import tensorflow as tf
 from monitrain._tf.cluster import set_device
 from monitrain._tf.graph import editing
 from monitrain._tf.rewiring import move_waiters
-from monitrain.cluster.gradients import Gradients, batch_rows, is_variable, source, supply
+from monitrain.cluster.gradients import (
+    Gradients,
+    batch_rows,
+    is_variable,
+    mean_weight,
+    source,
+    supply,
+)
 from monitrain.errors import UsageError
 from monitrain.graph import (
     ENTERS,
@@ -34,34 +41,40 @@ def replicate(model: Model, calls: Sequence[Gradients], count: int) -> Model:
     loss = model.step_loss
     wanted = [*map(source, taps), *([] if loss is None else [loss])]
     with editing(model.graph), model.graph.name_scope("towers"):
-        needed = upstream(wanted)
+        weights = [mean_weight(model, call.losses) for call in calls]
+        weights += [] if loss is None else [mean_weight(model, [loss])]
+        needed = upstream([*wanted, *weights])
         columns = _columns(model, needed)
         ops = _per_tower(columns, needed)
         rows = batch_rows(model, wanted)
         sizes = (rows + tf.range(count - 1, -1, -1)) // count
-        shares = tf.unstack(sizes / rows, count)
         parts = {column: tf.split(column, sizes, num=count) for column in columns}
         towers = [
             _tower(ops, {column: parts[column][i] for column in columns}, i, device)
             for i, device in enumerate(devices)
         ]
 
-        def weighted(tensor: tf.Tensor) -> list[tf.Tensor]:  # An empty tower's mean is NaN.
-            return [
+        def shares(weight: tf.Tensor) -> list[tf.Tensor]:
+            each = tf.stack([tower[weight] for tower in towers])
+            each = tf.where(sizes > 0, each, tf.zeros_like(each))
+            return tf.unstack(tf.math.divide_no_nan(each, tf.reduce_sum(each)), count)
+
+        def weighted(tensor: tf.Tensor, shares: list[tf.Tensor]) -> list[tf.Tensor]:
+            return [  # An empty tower's mean is NaN.
                 tf.math.multiply_no_nan(tower[tensor], tf.cast(share, tensor.dtype))
                 for tower, share in zip(towers, shares, strict=True)
             ]
 
-        for call in calls:
+        for call, by in zip(calls, map(shares, weights), strict=False):
             for tap in call.dense:
-                supply(tap, tf.add_n(weighted(source(tap))))
+                supply(tap, tf.add_n(weighted(source(tap), by)))
             for values, indices in call.sparse:
-                supply(values, tf.concat(weighted(source(values)), 0))
+                supply(values, tf.concat(weighted(source(values), by), 0))
                 own = source(indices)
                 supply(indices, tf.concat([tower[own] for tower in towers], 0))
         if loss is None:
             return model
-        mean = tf.add_n(weighted(loss), name="loss")
+        mean = tf.add_n(weighted(loss, shares(weights[-1])), name="loss")
         move_waiters(loss.op, mean.op, keep=upstream([mean]))
         return dataclasses.replace(model, train_loss=mean)
 

@@ -29,6 +29,11 @@ class Terms:
     constants: list[tf.Operation]
     counts: dict[tf.Operation, tf.Tensor]
 
+    @property
+    def mixes_counts(self) -> bool:
+        """Whether the means divide by different counts, so that no one weight suits them all."""
+        return len({id(self.counts.get(mean)) for mean in self.means}) > 1
+
 
 def terms_of(losses: Sequence[tf.Tensor], batch: Collection[tf.Tensor]) -> Terms:
     forward = upstream(losses)

@@ -15,9 +15,9 @@ from monitrain._tf.graph import editing
 from monitrain.checkpoints.contents import some
 from monitrain.cluster.gradients import (
     Gradients,
-    batch_rows,
     follow_the_batch,
     loss_terms,
+    mean_weight,
     source,
     supply,
     tapping,
@@ -25,7 +25,6 @@ from monitrain.cluster.gradients import (
 )
 from monitrain.errors import UsageError
 from monitrain.graph import is_optimizer_update, name_and_line, upstream
-from monitrain.graph.means import Terms
 from monitrain.model import InOrder, Model
 from monitrain.model.building import Built
 from monitrain.model.validation import flatten
@@ -39,6 +38,11 @@ def build_accumulating(build: Callable[[], Built], count: int) -> Built:
         built = build()
     model = built.model
     calls = used_by(model, tapped, "accumulate")
+    if weights := [v.op.name for v in follow_the_batch(model, calls) if v.trainable]:
+        raise UsageError(
+            f"accumulate cannot train {some(weights)}, whose update uses the batch other than "
+            "through gradients taken outside any tf.function, cond or loop."
+        )
     with editing(model.graph), model.graph.name_scope("accumulate/"):
         distinct = {id(run): run for run in model.runs}
         owners = {key: _calls_of(run, calls) for key, run in distinct.items()}
@@ -105,11 +109,6 @@ def _calls_of(run: Any, calls: Sequence[Gradients]) -> list[Gradients]:
 
 
 def _combine_gradients(model: Model, calls: Sequence[Gradients], totals: _Totals) -> None:
-    if weights := [v.op.name for v in follow_the_batch(model, calls) if v.trainable]:
-        raise UsageError(
-            f"accumulate cannot train {some(weights)}, whose update uses the batch other than "
-            "through gradients taken outside any tf.function, cond or loop."
-        )
     for call in calls:
         scale = _weight(model, call.losses)
         share = None if scale is None else tf.math.reciprocal_no_nan(totals.sum(scale))
@@ -128,7 +127,7 @@ def _weight(model: Model, losses: Sequence[tf.Tensor]) -> tf.Tensor | None:
             f"accumulate cannot combine a loss in which {name_and_line(terms.sums[0])} is a sum "
             f"over the batch and {name_and_line(others[0])} is not. Make the first a mean."
         )
-    if terms.counts and len({id(terms.counts.get(mean)) for mean in terms.means}) > 1:
+    if terms.mixes_counts:
         masked = next(iter(terms.counts))
         other = next(mean for mean in terms.means if mean is not masked)
         raise UsageError(
@@ -136,17 +135,7 @@ def _weight(model: Model, losses: Sequence[tf.Tensor]) -> tf.Tensor | None:
             f"{name_and_line(other)}, which divides by another count. Divide both by one count, or "
             "by constants."
         )
-    return None if terms.sums else _mean_weight(model, losses, terms)
-
-
-def _mean_weight(model: Model, values: Sequence[tf.Tensor], terms: Terms) -> tf.Tensor:
-    rows = batch_rows(model, values)
-    if len(terms.means) == 1 and terms.means[0].type == "Mean":
-        rows = tf.size(terms.means[0].inputs[0])  # Sequences may differ in length between batches.
-    weight = tf.cast(rows, tf.float64)
-    for count in list(terms.counts.values())[:1]:
-        weight = tf.cast(count, tf.float64) * (weight if count.op.type == "Mean" else 1)
-    return weight
+    return None if terms.sums else mean_weight(model, losses)
 
 
 def _scaled(value: tf.Tensor, factor: tf.Tensor | None) -> tf.Tensor:
@@ -162,7 +151,7 @@ def _combine_measures(model: Model, totals: _Totals) -> dict[str, Any]:
         terms = loss_terms(model, [tensor])
         if terms.sums and not tensor.shape.rank:
             return totals.sum(value)
-        return totals.mean(value, _mean_weight(model, [tensor], terms))
+        return totals.mean(value, mean_weight(model, [tensor]))
 
     loss, trained = (
         model.step_loss,

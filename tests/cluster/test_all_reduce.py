@@ -17,6 +17,7 @@ from tests.cluster.models import (
 )
 from tests.cluster.stage import Cluster, Process, on_stage, task_name, until
 from tests.support import Acts, blobs, classifier, config, raises, saved_steps
+from tests.trainer.test_accumulation import WORDS, tagger
 
 v1 = tf.compat.v1
 
@@ -46,6 +47,7 @@ def test_two_workers_give_the_weights_of_one_process(directory):
             run(0, classifier, blobs(53)),
             run(1, text_model, sentences(), {"resource": False}),
             run(2, text_model, sentences(), {"tape": True}, devices=devices),
+            run(5, tagger, WORDS, {"reduction": "masked"}),
             *(
                 run(3 + normalise, keras_classifier, blobs(53), {"normalise": normalise})
                 for normalise in ((False, True) if HAS_KERAS_3 else ())
@@ -54,7 +56,7 @@ def test_two_workers_give_the_weights_of_one_process(directory):
 
     alone = Process(directory, "alone", lambda: script("alone", 16, 1))
     chief, worker = Cluster(directory, worker=2).run(lambda: script("together", 8, 2)).values()
-    for one, two in list(zip(alone.result(), chief, strict=True))[:4]:  # Not batch norm.
+    for one, two in list(zip(alone.result(), chief, strict=True))[:5]:  # Not batch norm.
         assert_alike(one, two)
     for first, second in zip(chief, worker, strict=True):
         assert first[0] == second[0]

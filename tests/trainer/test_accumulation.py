@@ -100,3 +100,28 @@ def test_what_cannot_be_combined_is_refused_before_step_0():
         trainer.check(WORDS)
     with pytest.raises(mt.UsageError, match="one process and one device"):
         mt.Trainer(classifier, config(accumulate=2, devices=2)).check(blobs())
+
+
+def test_each_of_several_updates_in_order_gets_the_large_batchs_gradient():
+    def build():
+        x = v1.placeholder(tf.float32, [None, 4])
+        a, b = (v1.get_variable(name, initializer=1.0) for name in "ab")
+        loss = tf.reduce_mean((x * a - b) ** 2)
+        sgd = v1.train.GradientDescentOptimizer(0.1)
+        updates = [sgd.minimize(loss, var_list=[each]) for each in (a, b)]
+        return mt.Model(inputs={"x": x}, train_op=mt.InOrder(updates), loss=loss)
+
+    data = {"x": blobs(32)["x"]}
+    _, whole = train(build, data, batch_size=8)
+    _, parts = train(build, data, batch_size=4, accumulate=2)
+    assert whole["global_step"] == parts["global_step"] == 2
+    np.testing.assert_allclose([parts["a"], parts["b"]], [whole["a"], whole["b"]], 1e-5)
+
+
+@pytest.mark.parametrize("reduction", ["masked", "scaled mask"])
+def test_a_masked_mean_over_several_devices_is_the_whole_batchs(reduction):
+    runs = [train(tagger, WORDS, {"reduction": reduction}, devices=count) for count in (1, 3)]
+    (one, weights), (three, shared) = runs
+    np.testing.assert_allclose(three.history["train/loss"], one.history["train/loss"], 1e-5)
+    for name in ("table", "w"):
+        np.testing.assert_allclose(shared[name], weights[name], atol=1e-5)

@@ -9,7 +9,14 @@ import tensorflow as tf
 from monitrain._tf.graph import editing
 from monitrain.checkpoints.contents import some
 from monitrain.cluster.collectives import Collectives
-from monitrain.cluster.gradients import Gradients, batch_rows, follow_the_batch, source, supply
+from monitrain.cluster.gradients import (
+    Gradients,
+    batch_rows,
+    follow_the_batch,
+    mean_weight,
+    source,
+    supply,
+)
 from monitrain.errors import UsageError
 from monitrain.graph import is_statistic
 
@@ -24,17 +31,17 @@ def join_steps(program: "Program", calls: Sequence[Gradients], across: Collectiv
     def mean(tensor: Any) -> tf.Tensor:
         tensor = program.graph.as_graph_element(tensor)
         value = tf.reduce_mean(tensor if tensor.dtype.is_floating else tf.cast(tensor, tf.float64))
-        return across.mean([value], batch_rows(model, [tensor]))[0]
+        return across.mean([value], mean_weight(model, [tensor]))[0]
 
     statistics = _statistics(program, calls)
     with editing(program.graph), program.graph.name_scope("all_reduce"):
         for call in calls:
-            rows = batch_rows(model, call.taps)
-            means = across.mean(list(map(source, call.dense)), rows) if call.dense else []
+            weight = mean_weight(model, call.losses)
+            means = across.mean(list(map(source, call.dense)), weight) if call.dense else []
             for tap, value in zip(call.dense, means, strict=True):
                 supply(tap, value)
             for values, indices in call.sparse:
-                joined = across.slices(source(values), source(indices), rows)
+                joined = across.slices(source(values), source(indices), weight)
                 supply(values, joined[0])
                 supply(indices, joined[1])
         metrics = {
@@ -45,6 +52,7 @@ def join_steps(program: "Program", calls: Sequence[Gradients], across: Collectiv
         program.model = dataclasses.replace(model, train_loss=loss, train_metrics=metrics)
 
         def average_statistics() -> list[Any]:
+            rows = batch_rows(model, calls[-1].taps)
             means = across.mean([variable.read_value() for variable in statistics], rows)
             return [v.assign(m, read_value=False) for v, m in zip(statistics, means, strict=True)]
 
