@@ -48,8 +48,8 @@ class RunState:
         """The first reason given stands."""
         self._stop_reason = self._stop_reason or reason
 
-    def replace_stop_reason(self, reason: str) -> None:
-        """For the workers of a cluster, which all end with one reason."""
+    def replace_stop_reason(self, reason: str | None) -> None:
+        """For a recovery, and for the workers of a cluster, which all end with one reason."""
         self._stop_reason = reason
 
     def mark_partial_update(self) -> None:

@@ -137,16 +137,17 @@ class DrivenSession(v1.train.MonitoredSession):
         if self._closed:
             raise RuntimeError("The session is closed.")
         with self.interrupts:
+            stop_reason = self._state.stop_reason
             while True:
                 try:
                     return action(*args)
                 except PREEMPTIONS as error:
-                    self._recover(error)
+                    self._recover(error, stop_reason)
                 except Exception:
                     # A queue runner that lost its server shows here as a closed queue.
                     if not isinstance(cause := self._background_error(), PREEMPTIONS):
                         raise
-                    self._recover(cause)
+                    self._recover(cause, stop_reason)
 
     def close(self) -> None:
         if self._closed:
@@ -221,8 +222,13 @@ class DrivenSession(v1.train.MonitoredSession):
             self._audit.stood_still(prepared.signature)
         return results[0]
 
-    def _recover(self, error: Exception) -> None:
-        """Have stock make a new session, which it does when a step function fails this way."""
+    def _recover(self, error: Exception, stop_reason: str | None) -> None:
+        """Have stock make a new session, which it does when a step function fails this way.
+
+        Args:
+            stop_reason: As it was before the failed step, which a rollback may undo.
+        """
+        self._state.replace_stop_reason(stop_reason)
         self._creator.failure, unraised = error, [error]
         self._state.mark_partial_update()
 
