@@ -61,7 +61,7 @@ class Step:
         after_writes = downstream(writes, control=False)
 
         def is_foreign(op: tf.Operation) -> bool:
-            if op.type == "Placeholder" or is_input(op.type):
+            if _needs_input(op):
                 return True
             if op not in from_batch or op in after_writes:
                 return False
@@ -72,6 +72,13 @@ class Step:
         foreign = downstream(filter(is_foreign, extra), within=extra)
         taken = self._other_train_ops()
         return [write for write in writes if write not in foreign and write not in taken]
+
+    def could_run(self, writes: Collection[tf.Operation]) -> list[tf.Operation]:
+        """Those of `writes` that need no input beyond the step's, and that no train op runs."""
+        extra = self._beyond(writes)
+        unfed = downstream(filter(_needs_input, extra), within=extra)
+        taken = self._other_train_ops() if writes else ()
+        return [write for write in writes if write not in unfed and write not in taken]
 
     def dormant(self, writes: Collection[tf.Operation]) -> Collection[tf.Operation]:
         """Ops that Keras 2 switches off, because its learning phase is not fed."""
@@ -100,6 +107,10 @@ class Step:
             if is_optimizer_update(write.type)
         ]
         return upstream(downstream(applied))
+
+
+def _needs_input(op: tf.Operation) -> bool:
+    return op.type == "Placeholder" or is_input(op.type)
 
 
 def _is_batch(op: tf.Operation) -> bool:

@@ -45,20 +45,21 @@ def check_updates(step: Step, findings: Findings) -> None:
     listed = [op for op in ops if isinstance(op, tf.Operation)]
     outermost = [step.graph.as_graph_element(op) for op in listed if op.graph is step.graph]
     collected = upstream(outermost, step.feeds)
-    forgotten = _forgotten(step, collected)
+    unrun = _unrun(step, collected)
+    forgotten = {write: unrun[write] for write in step.own(unrun)}
     # A statistic's update may need others, such as that of the counter that removes its bias.
     statistics = upstream(
-        (w for w, v in forgotten.items() if not v.trainable and updates_statistic(w, v.op)),
+        (w for w, v in unrun.items() if not v.trainable and updates_statistic(w, v.op)),
         step.feeds,
     )
-    left = [w for w in forgotten if w in collected and w not in statistics]
+    left = step.could_run([w for w in unrun if w in collected and w not in statistics])
     _add_to_step(
         step,
         {w: v for w, v in forgotten.items() if w not in collected or w in statistics},
         collected,
         findings,
     )
-    names = [_name(forgotten[write].op, write) for write in left]
+    names = [_name(unrun[write].op, write) for write in left]
     inserts = [op for op in collected if is_table(op.type) and op not in step.ops]
     names += [_name(table, op) for op in step.own(inserts) for table in state_written([op])]
 
@@ -77,9 +78,9 @@ def check_updates(step: Step, findings: Findings) -> None:
         )
 
 
-def _forgotten(step: Step, collected: Collection[tf.Operation]) -> Writes:
-    """The writes that belong to the step's forward pass and that it does not run."""
-    unrun = {
+def _unrun(step: Step, collected: Collection[tf.Operation]) -> Writes:
+    """The writes in UPDATE_OPS or in Keras layers that the step does not run."""
+    return {
         write: variable
         for variable, writes in step.writers
         if variable.trainable or not step.runs_any(writes)  # Else the user has seen to it.
@@ -88,7 +89,6 @@ def _forgotten(step: Step, collected: Collection[tf.Operation]) -> Writes:
         and write is not variable.initializer
         and (write in collected or _is_keras_update(write, variable))
     }
-    return {write: unrun[write] for write in step.own(unrun)}
 
 
 def _add_to_step(

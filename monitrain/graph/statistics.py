@@ -50,8 +50,11 @@ def updates_statistic(write: tf.Operation, variable: tf.Operation) -> bool:
         kinds = set() if _GRADIENT_SCOPE.search(op.name) else set(op_types([op]))
         if kinds & _FUSED:
             return True
+        if not kinds & _REDUCTIONS:
+            return False
         # The name settles it for a layer that only centres the batch.
-        return bool(kinds & _REDUCTIONS and (is_named or "Rsqrt" in kinds or _scales_batch(op)))
+        centres = is_named and (is_call(op) or _meets_batch([op, variable], size))
+        return bool(centres or "Rsqrt" in kinds or _scales_batch(op))
 
     is_float = tf.as_dtype(variable.get_attr("dtype")).is_floating
     return is_float and any(map(is_moment, walk([write], sources)))
@@ -60,6 +63,18 @@ def updates_statistic(write: tf.Operation, variable: tf.Operation) -> bool:
 def _fits(tensor: tf.Tensor, size: int | None) -> bool:
     """Whether `tensor` could be a statistic of `size` numbers, as opposed to a batch."""
     return tensor.shape.rank is None or tensor.shape.num_elements() in (1, size)
+
+
+def _meets_batch(roots: list[tf.Operation], size: int | None) -> bool:
+    """Whether one of these values of `size` numbers is used in arithmetic with a batch."""
+    passes_on = _ARITHMETIC | {"ReadVariableOp", "BiasAdd"}
+
+    def users(op: tf.Operation) -> list[tf.Operation]:
+        found = (user for user in consumers(op) if not _GRADIENT_SCOPE.search(user.name))
+        return [user for user in found if user.type in passes_on or is_call(user)]
+
+    results = (t for op in walk(roots, users) for t in op.outputs if not is_handle(t))
+    return any(t.shape.rank is None or not _fits(t, size) for t in results)
 
 
 def _scales_batch(moment: tf.Operation) -> bool:

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import monitrain as mt
-from tests.support import Asks, blobs, classifier, config, same_bits, saved_steps
+from tests.support import Acts, Asks, blobs, classifier, config, same_bits, saved_steps
 
 v1 = tf.compat.v1
 
@@ -121,3 +121,32 @@ def test_a_hook_that_fetches_the_train_op_changes_no_bit_of_a_compiled_run():
         return trainer.variables()
 
     assert same_bits(weights(), weights(FetchesUpdate(every_steps=7)))
+
+
+@pytest.mark.parametrize(("name", "of_loss"), [("running_mean", True), ("baseline", False)])
+def test_an_average_that_normalises_nothing_is_named_and_left(name, of_loss, caplog):
+    def build():
+        x = v1.placeholder(tf.float32, [None, 4])
+        loss = tf.reduce_mean(x * v1.get_variable("w", initializer=1.0))
+        average = v1.get_variable(name, initializer=0.0, trainable=False)
+        value = loss if of_loss else tf.nn.moments(x, [0, 1])[0]
+        v1.add_to_collection(v1.GraphKeys.UPDATE_OPS, average.assign_add(0.1 * (value - average)))
+        train_op = v1.train.GradientDescentOptimizer(0.1).minimize(loss)
+        return mt.Model(inputs={"x": x}, train_op=train_op, loss=loss)
+
+    trainer = mt.Trainer(build, config(last_step=2))
+    trainer.train({"x": blobs()["x"]})
+    assert trainer.variables()[name] == 0
+    assert f"UPDATE_OPS that update {name}" in caplog.text
+
+
+def test_a_recovery_at_the_last_step_trains_up_to_it_again():
+    failures = [tf.errors.UnavailableError(None, None, "The server went away.")]
+
+    def fail_once():
+        if failures:
+            raise failures.pop()
+
+    options = config(last_step=5, save_every_steps=3)
+    result = mt.Trainer(classifier, options, hooks=[Acts(5, fail_once)]).train(blobs())
+    assert (result.step, result.stop_reason, failures) == (5, "last_step", [])
