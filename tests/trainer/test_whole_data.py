@@ -51,6 +51,7 @@ def forms(x, m):
         "guarded selection": tf.cond(count > 0, lambda: mean(x[m > 0]), lambda: 0.0),
         "decided by no data": tf.cond(decay > 0, lambda: tf.sin(decay), lambda: 0.0) + mean(x),
         "dot": tf.einsum("bt,bt->", x, m) / count,
+        "tensordot": tf.tensordot(x, m, 2) / count,
         "function": tf.function(lambda x, m: total(x * m) / total(m), autograph=False)(x, m),
     }
 

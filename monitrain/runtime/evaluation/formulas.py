@@ -166,6 +166,9 @@ class _Reader:
         tensor, operands = op.outputs[0], list(map(self._meaning, operands_of(op)))
         if tensor.dtype.is_complex:
             return _Rows(tensor)
+        if op.type in terms.RESHAPES and tensor.shape.rank == 0 and self._is_dot(op.inputs[0].op):
+            is_fixed = all(map(_is_fixed, op.inputs[0].op.inputs))
+            return terms.reduced("Sum", tensor, is_scaled_mean=is_fixed)
         if op.type == "Mul" and tensor.shape.rank == 0 and _counts_examples(tensor):
             return terms.reduced("Sum", tensor)  # Sequences times their length, which may vary.
         if len(known := [each for each in operands if isinstance(each, Term)]) == len(operands):
@@ -173,6 +176,10 @@ class _Reader:
         if op.type in REDUCTIONS and isinstance(operands[0], _Rows) and self._reduces_batch(op):
             return self._reduce(op.type, tensor, operands[0], op)
         return self._rows(op, operands)
+
+    def _is_dot(self, op: tf.Operation) -> bool:
+        """Whether it is a product of two tensors of examples, as `tf.tensordot` makes."""
+        return op.type == "MatMul" and all(isinstance(self._meaning(t), _Rows) for t in op.inputs)
 
     def _reduces_batch(self, op: tf.Operation) -> bool:
         before, after = op.inputs[0].shape, op.outputs[0].shape
