@@ -122,13 +122,17 @@ def _idx_directory(directory: Path) -> tuple[Columns, Columns | None]:
 
     has_test = any(split == "test" for split, _ in found)
     names = [path.name for path in sorted(directory.iterdir()) if path.suffix != ".py"]
-    unread = [name for name in names if name[0] != "." and _TEST_NAME.search(name.lower())]
+    unread = [name for name in names if name[0] != "." and _names_test_data(name)]
     if unread and not has_test:
         logger.warning(
             f"There is no test data, as {unread} in {str(directory)!r} are not recognised. Test "
             "files are named t10k-images-idx3-ubyte and t10k-labels-idx1-ubyte, or that with .gz."
         )
     return read("train", "train"), read("test", "t10k") if has_test else None
+
+
+def _names_test_data(name: str) -> bool:
+    return bool(_TEST_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()))
 
 
 def _stem(path: Path) -> str:
@@ -158,4 +162,9 @@ def _npz(path: Path) -> tuple[Columns, Columns | None]:
         )
     if plain:
         logger.warning(f"Not using {sorted(plain)} in {str(path)!r}: neither _train nor _test.")
+    elif not test and (unread := sorted(filter(_names_test_data, train))):
+        logger.warning(
+            f"There is no test data, as {unread} in {str(path)!r} are not recognised. Name the "
+            "arrays like x_train and x_test."
+        )
     return train, test or None

@@ -197,3 +197,10 @@ def test_a_damaged_npz_never_gives_other_values(tmp_path, place, flip):
     path.write_bytes(data if flip else data[:at])
     with contextlib.suppress(UsageError):
         np.testing.assert_array_equal(load_data(str(path))[0]["x"], SCALED)
+
+
+@pytest.mark.parametrize("name", ["x_val", "testX"])
+def test_test_arrays_under_other_names_are_named(tmp_path, caplog, name):
+    np.savez(tmp_path / "data.npz", x=np.ones((2, 3)), **{name: np.ones((2, 3))})
+    assert load_data(str(tmp_path / "data.npz"))[1] is None
+    assert f"no test data, as ['{name}']" in caplog.text
