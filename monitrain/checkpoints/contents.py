@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from monitrain._tf.model import made_by_optimizer
 from monitrain.errors import UsageError
-from monitrain.graph import VARIABLES, is_optimizer_update, walk
+from monitrain.graph import VARIABLES, is_optimizer_update, variable_parts, walk
 
 Saver: TypeAlias = tf.compat.v1.train.Saver
 _READS = {"Identity", "ReadVariableOp"}
@@ -79,7 +79,7 @@ def _source(tensor: tf.Tensor) -> tf.Operation:
 def global_variables(graph: tf.Graph) -> list[list[Any]]:
     """Each variable as a list of its copies: one, unless a distribution strategy mirrors it."""
     variables = graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
-    return [list(getattr(variable, "values", [variable])) for variable in variables]
+    return [list(variable_parts(variable)) for variable in variables]
 
 
 def is_optimizer_state(variable: tf.Operation) -> bool:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.compat import v1
 
 from monitrain.errors import UsageError
-from monitrain.graph import is_write, name_and_line, upstream
+from monitrain.graph import name_and_line, upstream
 from monitrain.hooks.base import BuiltinHook
 from monitrain.runtime.entry import DefaultFeeds
 from monitrain.runtime.global_step import GlobalStep, find_global_step
@@ -115,5 +115,5 @@ class HookCountsHook(BuiltinHook):
 
 def _advances(op: tf.Operation, step: GlobalStep) -> bool:
     """False for an op that only sets the step to some value, as a hook may do at any time."""
-    sets = is_write(op.type) and op.type in ("Assign", "AssignVariableOp")
+    sets = op.type in ("Assign", "AssignVariableOp")
     return not sets or step.variable.op in upstream([op.inputs[1]])

@@ -69,7 +69,7 @@ def inspect_first_step(planner: Planner, request: StepRequest) -> None:
         raise refusal(_HEADLINE, found.problems)
 
 
-def sample_batches(planner: Planner, batch_size: int = 0) -> list[Mapping[Any, Any]]:
+def sample_batches(planner: Planner) -> list[Mapping[Any, Any]]:
     inputs, batches = planner.program.model.inputs, planner.input.source.samples()
     return [{inputs[name]: value for name, value in batch.items()} for batch in batches]
 

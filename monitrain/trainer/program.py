@@ -101,11 +101,6 @@ class Program:
     def ops(self) -> Collection[tf.Operation]:
         return upstream(self.checker.flatten(self.runs), self.feeds)
 
-    def disturbs_training(self, fetches: Any) -> bool:
-        """Whether fetching these in the observed run would change state that training reads."""
-        own = upstream(self.checker.flatten(self.runs[self.observed]), self.feeds)
-        return self._has_effects(fetches, own, self.ops)
-
     def draw(self, number: int) -> dict[tf.Tensor, np.ndarray]:
         """The feed that gives random ops their `number`th values."""
         return {} if self.key is None else {self.key: self.keys(number, 1)[0]}
