@@ -2,10 +2,12 @@
 
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Sequence
 
 from monitrain.cli import startup, terminal
+from monitrain.compiler import kernels
 from monitrain.errors import UsageError, unknown_name
 from monitrain.tf1 import enabling
 
@@ -19,7 +21,12 @@ Flags, which come before the script:
   --check             Run nothing. List each TensorFlow or NumPy name that will not resolve.
   --check_feeds=MODE  error (the default) refuses a bad run, warn logs it, off does neither.
   --library=NAME,...  Installed packages that are TensorFlow 1 code too.
+  --mixed_precision   Multiply in bfloat16 if the processor can.
+  --nofast            Run every op as written, for stock's results to the last bit.
   --profile[=FILE]    Say where a step's time goes, and write a trace to FILE or trace.json."""
+
+_SWITCHES = ("fast", "mixed_precision")
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclasses.dataclass
@@ -30,6 +37,7 @@ class Request:
     check_feeds: str | None = None
     trace: str | None = None
     libraries: list[str] = dataclasses.field(default_factory=list)
+    switches: dict[str, bool] = dataclasses.field(default_factory=dict)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -44,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
         request.libraries.append(module.partition(".")[0])
     elif first != "-" and not os.path.exists(first):
         raise UsageError(f"There is no file {first!r}. To run a module, write -m before its name.")
-    enabling.configure(request.libraries, request.check_feeds)
+    enabling.configure(request.libraries, request.check_feeds, **request.switches)
     if request.check:
         from monitrain.tf1 import check
 
@@ -57,6 +65,7 @@ def main(arguments: Sequence[str]) -> int:
         from monitrain.cli.profile import DEFAULT_TRACE, checked_trace_path
 
         os.environ["MONITRAIN_PROFILE"] = checked_trace_path(request.trace or DEFAULT_TRACE)
+    kernels.ask_for_huge_pages()
     # A fresh interpreter makes argv, __main__, flags, tracebacks and exit status the script's own.
     sys.stdout.flush()
     return os.execv(sys.executable, [sys.executable, *_python_options(), *request.program])
@@ -77,8 +86,16 @@ def _parse(arguments: list[str]) -> Request | None:
         if name == "profile":
             request.trace = value
             continue
+        if name.removeprefix("no") in _SWITCHES and not has_value:
+            request.switches[name.removeprefix("no")] = name in _SWITCHES
+            continue
+        if name in _SWITCHES:
+            if value.lower() not in _TRUTH:
+                raise UsageError(f"{flag} takes true or false, not {value!r}.")
+            request.switches[name] = _TRUTH[value.lower()]
+            continue
         if name not in ("check_feeds", "library"):
-            choices = ["--check", "--check_feeds", "--library", "--profile"]
+            choices = re.findall(r"^  (--\w+)", USAGE, re.MULTILINE)
             problem = unknown_name("flag", flag + has_value + value, choices)
             raise UsageError(f"{problem} The script's own flags come after its name.")
         if not has_value and arguments:

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -71,6 +72,8 @@ class FeedPlan:
         fetches = dict.fromkeys(fetch for asker in self.askers for fetch in asker.fetches)
         self.signature = intern(list(rivals), list(fetches))
         winners = [rivals[tensor][0] for tensor in self.signature.feeds]
+        for claim in winners:
+            claim.slot.is_read = functools.partial(_reads, self.signature, claim.slot.tensor)
         self.converters = [(claim.slot.convert, claim.place) for claim in winners]
         self.feed_names = [tensor.name for tensor in self.signature.feeds]
 
@@ -173,6 +176,10 @@ def resolve(graph: tf.Graph, key: Any) -> tuple[tf.Tensor, ...]:
     """The dense tensors behind a feed key."""
     parts = (dense for part in tf.nest.flatten(key) for dense in expand_key(part))
     return tuple(graph.as_graph_element(part, allow_operation=False) for part in parts)
+
+
+def _reads(run: Signature, tensor: tf.Tensor) -> bool:
+    return tensor in set(run.fetches) or any(op in run.ops for op in tensor.consumers())
 
 
 def _conflict(claims: list[Claim]) -> Problem:

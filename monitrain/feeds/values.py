@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,15 @@ class Unfit(Exception):
 
 
 class Slot:
-    """One dense tensor, with what it takes to check its values quickly."""
+    """One dense tensor, with what it takes to check its values quickly.
+
+    Attributes:
+        is_read: Says whether the run uses the tensor. If not, it may be fed None, as in stock.
+    """
 
     def __init__(self, tensor: tf.Tensor) -> None:
         self.tensor = tensor
+        self.is_read: Callable[[], bool] = lambda: True
         self._type = tensor.dtype.base_dtype
         opaque = self._type in (tf.resource, tf.variant)
         self._dtype: Any = None if opaque else np.dtype(self._type.as_numpy_dtype)
@@ -69,6 +75,8 @@ class Slot:
         kind = type(value)
         if kind is float and self._is_wide_float and abs(value) <= _FLOAT32_MAX:
             return np.array(value, self._dtype)
+        if value is None and self._type.is_floating and not self.is_read():
+            return np.array(np.nan, self._dtype)
         if self._dtype is None:
             raise Unfit(f"No array can stand for a {self._type.name} tensor.")
         if kind is SymbolicTensor:

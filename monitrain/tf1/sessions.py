@@ -1,4 +1,4 @@
-"""The session classes that old code gets: monitrain's, with the program's `check_feeds`."""
+"""The session classes that old code gets: monitrain's, with the program's settings."""
 
 import types
 from collections.abc import Callable
@@ -12,8 +12,9 @@ from monitrain.tf1 import settings
 
 class _WithSettings:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs.setdefault("check_feeds", settings.read().check_feeds)
-        super().__init__(*args, **kwargs)
+        chosen = settings.read()
+        defaults = {"check_feeds": chosen.check_feeds, "fast": chosen.fast}
+        super().__init__(*args, **defaults | kwargs)
 
 
 class Session(_WithSettings, session.Session):
@@ -32,10 +33,14 @@ class MonitoredTrainingSession(_WithSettings, session.MonitoredTrainingSession):
     pass
 
 
-def _with_our_session(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A copy of a stock method in which `session.Session` is ours."""
-    names = {**method.__globals__, "session": types.SimpleNamespace(Session=Session)}
+def _copy_with(method: Callable[..., Any], **modules: Any) -> Callable[..., Any]:
+    """A copy of a stock method that sees `modules` in place of those that its file imports."""
+    names = method.__globals__ | modules
     return types.FunctionType(method.__code__, names, argdefs=method.__defaults__)
+
+
+def _with_our_session(method: Callable[..., Any]) -> Callable[..., Any]:
+    return _copy_with(method, session=types.SimpleNamespace(Session=Session))
 
 
 class SessionManager(v1.train.SessionManager):
@@ -43,3 +48,12 @@ class SessionManager(v1.train.SessionManager):
 
     _restore_checkpoint = _with_our_session(v1.train.SessionManager._restore_checkpoint)
     wait_for_session = _with_our_session(v1.train.SessionManager.wait_for_session)
+
+
+class ChiefSessionCreator(v1.train.ChiefSessionCreator):
+    """Puts our `Session` under a monitored session of TensorFlow's own."""
+
+    _get_session_manager = _copy_with(
+        v1.train.ChiefSessionCreator._get_session_manager,
+        sm=types.SimpleNamespace(SessionManager=SessionManager),
+    )

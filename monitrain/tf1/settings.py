@@ -14,6 +14,8 @@ _STARTUP = str(Path(__file__).with_name("startup"))
 class Settings:
     libraries: list[str] = dataclasses.field(default_factory=list)
     check_feeds: str = "error"
+    fast: bool = True
+    mixed_precision: bool = False
 
 
 def read() -> Settings:

@@ -114,6 +114,7 @@ def test_python_2_is_named(tmp_path, code):
         (["missing.py"], "There is no file 'missing.py'"),
         (["--epochs=3", "main.py"], "own flags come after its name"),
         (["--check_feeds=wran", "main.py"], "Did you mean 'warn'"),
+        (["--fast=never", "main.py"], "takes true or false"),
         (["--library=tf-slim", "main.py"], "as an import statement would"),
         (["--check", "-m", "absent.train"], "There is no module 'absent.train'"),
     ],

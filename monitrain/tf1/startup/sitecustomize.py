@@ -15,8 +15,10 @@ def enable_tf1():  # type: () -> None
 
     if not importlib.util.find_spec("monitrain"):  # The parent ran from a checkout.
         sys.path.append(os.path.normpath(os.path.join(HERE, "..", "..", "..")))
+    from monitrain.compiler import kernels
     from monitrain.tf1 import enable, loading
 
+    kernels.stop_asking_for_huge_pages()
     loading.around_import("tensorflow", load_quietly)
     enable()
     trace = os.environ.pop("MONITRAIN_PROFILE", None)  # Child processes are not profiled.
@@ -28,8 +30,13 @@ def enable_tf1():  # type: () -> None
 
 def load_quietly():  # type: ignore[no-untyped-def]
     from monitrain.cli import startup
+    from monitrain.tf1 import settings
 
+    kernels = "TF_ENABLE_ONEDNN_OPTS"
+    left_to_tensorflow = not settings.read().fast and kernels not in os.environ
     startup.configure()
+    if left_to_tensorflow:
+        os.environ.pop(kernels, None)
     return startup.quietly()
 
 
