@@ -37,7 +37,7 @@ class Runner:
         # A debugger's wrapper must see every run, and a cost model is built from run metadata.
         self._fast = (
             fast
-            and isinstance(session, tf.compat.v1.Session)
+            and isinstance(session, tf.compat.v1.Session | tf.compat.v1.InteractiveSession)
             and not session_config(session).graph_options.build_cost_model
         )
         by_content = functools.lru_cache(MAX_PREPARED)(functools.partial(_find, session))

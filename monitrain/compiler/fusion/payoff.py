@@ -20,8 +20,8 @@ _SECS_PER_PRODUCT = 6e-12 / _CORES  # One multiply-add.
 _SECS_PER_ELEMENT = 0.15e-9 / _CORES
 _SECS_PER_OP = 1e-6
 _SECS_PER_COPIED = 0.3e-9  # An element that is fetched, which `Session.run` does not copy.
-_COMPILE_SECS = 0.5
-_COMPILE_SECS_PER_OP = 1e-3
+_COMPILE_SECS = 1.0
+_COMPILE_SECS_PER_OP = 1.2e-3
 _COMPILE_SECS_PER_UNROLLED_OP = 0.15e-3
 
 FIRST_LOOK = 20  # A run that is made fewer times is not even studied.
@@ -56,7 +56,7 @@ def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
         counts.update((tensor, _count(tensor, counts, shapes)) for tensor in op.outputs)
         secs = _secs(op, counts, shapes) * (iterations if op in looped else 1)
         total += secs
-        cheap += secs if op.type in FUSIBLE else 0
+        cheap += secs if op.type in FUSIBLE or op.type == "LogSoftmax" else 0
     returned = sum(counts.get(fetch, 0) for fetch in run.fetches if isinstance(fetch, tf.Tensor))
     if returned * _SECS_PER_COPIED > _LEAST_SHARE * total / 4:
         return None

@@ -6,6 +6,7 @@ gradient and the weights' gradient can each be done for all steps at once.
 
 import collections
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
 
 import tensorflow as tf
 
@@ -15,7 +16,12 @@ from monitrain.graph import downstream
 LEAST_STEPS = 4
 MOST_ROWS = 256  # A product with more rows than this is efficient as it is.
 LEAST_WEIGHTS = 4096
+# Steps are joined in spans of about this many rows. Then a span's products, and the next layer,
+# can use the other cores while the steps of the next span run one by one.
+_SPAN_ROWS = 512
 _SUMS = ("AddN", "AddV2", "Add")
+
+Step = TypeVar("Step")
 
 
 def join_products(draft: Draft, find_ops: Callable[[], Collection[tf.Operation]]) -> None:
@@ -45,10 +51,6 @@ class _Stacks:
         if key not in self._made:
             self._made[key] = tf.concat(key, 0)
         return self._made[key]
-
-    def usual_order(self, matrices: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
-        """`matrices` in the order of a stack that there is already, if any."""
-        return next((key for key in self._made if set(key) == set(matrices)), matrices)
 
 
 def _is_small_product(op: tf.Operation, *, transpose_a: bool) -> bool:
@@ -105,14 +107,17 @@ def _join_terms(draft: Draft, total: tf.Operation, terms: list[tf.Tensor], stack
     if len(steps) < LEAST_STEPS:
         return
     with tf.name_scope(f"{total.name}/joined"):
-        gradients = stacks.of(op.inputs[-1] for op in steps)
-        if steps[0].type == "BiasAddGrad":
-            joined = tf.raw_ops.BiasAddGrad(out_backprop=gradients)
-        else:
-            parts = map(stacks.of, _side_by_side([op.inputs[0] for op in steps]))
-            joined = tf.concat([tf.matmul(part, gradients, transpose_a=True) for part in parts], 0)
+        joined = [_sum_of(span, stacks) for span in _spans(steps, steps[0].inputs[-1])]
         others = [term for term in terms if not (term.op in steps or _is_zeros(term))]
-        draft.replace_tensors({total.outputs[0]: tf.add_n([joined, *others])})
+        draft.replace_tensors({total.outputs[0]: tf.add_n([*joined, *others])})
+
+
+def _sum_of(steps: Sequence[tf.Operation], stacks: _Stacks) -> tf.Tensor:
+    gradients = stacks.of(op.inputs[-1] for op in steps)
+    if steps[0].type == "BiasAddGrad":
+        return tf.raw_ops.BiasAddGrad(out_backprop=gradients)
+    parts = map(stacks.of, _side_by_side([op.inputs[0] for op in steps]))
+    return tf.concat([tf.matmul(part, gradients, transpose_a=True) for part in parts], 0)
 
 
 def _is_zeros(tensor: tf.Tensor) -> bool:
@@ -149,7 +154,7 @@ def _join_inputs(
     weights, width = group[0].inputs[1], _dims(first[0])[1]
     if width * _dims(weights)[1] < LEAST_WEIGHTS:
         return {}
-    results = _by_step(tf.matmul(stacks.of(first), weights[:width]), len(group))
+    results = _multiply_each(first, weights[:width], stacks)
     if rest:
         remainder = weights[width:]
         for step, parts in enumerate(zip(*rest, strict=True)):
@@ -178,9 +183,8 @@ def _join_input_gradients(
         rows, gradients = weights[start:stop], list(dict.fromkeys(pair[1] for pair in pairs))
         later = downstream([old.op for old, _ in pairs])
         if not joined and not any(gradient.op in later for gradient in gradients):
-            order, joined = stacks.usual_order(gradients), True
-            product = tf.matmul(stacks.of(order), rows, transpose_b=True)
-            results = dict(zip(order, _by_step(product, len(order)), strict=True))
+            products, joined = _multiply_each(gradients, tf.transpose(rows), stacks), True
+            results = dict(zip(gradients, products, strict=True))
         elif stop - start < _dims(weights)[0]:
             columns = tf.transpose(rows)
             results = {gradient: tf.matmul(gradient, columns) for gradient in gradients}
@@ -200,8 +204,20 @@ def _columns_taken(op: tf.Operation) -> tuple[int, int] | None:
     return int(begin[1]), int(begin[1]) + width
 
 
-def _by_step(matrix: tf.Tensor, steps: int) -> list[tf.Tensor]:
-    return tf.unstack(tf.reshape(matrix, [steps, -1, _dims(matrix)[1]]))
+def _multiply_each(
+    matrices: Sequence[tf.Tensor], weights: tf.Tensor, stacks: _Stacks
+) -> list[tf.Tensor]:
+    results = []
+    for span in _spans(matrices, matrices[0]):
+        product = stacks.of(span) @ weights
+        results += tf.unstack(tf.reshape(product, [len(span), -1, _dims(product)[1]]))
+    return results
+
+
+def _spans(steps: Sequence[Step], matrix: tf.Tensor) -> list[Sequence[Step]]:
+    """`steps`, which each have a matrix like this one, in spans of about equal length."""
+    count = max(1, min(len(steps) * _dims(matrix)[0] // _SPAN_ROWS, len(steps) // LEAST_STEPS))
+    return [steps[len(steps) * i // count : len(steps) * (i + 1) // count] for i in range(count)]
 
 
 def _dims(tensor: tf.Tensor) -> list[int]:

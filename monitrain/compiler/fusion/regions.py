@@ -18,7 +18,7 @@ from monitrain.graph import VARIABLES, Fetch, downstream, predecessors, walk
 
 CROSS_ENTROPY = "SparseSoftmaxCrossEntropyWithLogits"
 VIEWS = names("Identity Reshape Squeeze ExpandDims StopGradient PreventGradient")
-_REDUCTIONS = names(f"Sum Mean LogSoftmax {CROSS_ENTROPY}")
+_REDUCTIONS = names(f"Sum Mean {CROSS_ENTROPY}")
 _JUMPS = COMPARISONS | names("Floor Sign")  # A last bit can change their results by much.
 _EXACT = VIEWS | names(
     """
@@ -39,6 +39,7 @@ _KERNELS_WITH_TAILS = names("MatMul Conv2D Conv3D DepthwiseConv2dNative FusedBat
 
 _MOST_READ = 2.1  # A result is worked out again if that reads at most this many times its size.
 _MOST_REPEATED = 16  # Ops, to work out one result again.
+_MOST_PARTS = 4  # More are time steps, which would each need a function of their own.
 _MOST_OPS = 200  # A larger region compiles slowly.
 _LEAST_SAVED = 100_000  # Bytes that a region must spare the writing of.
 _BYTES_PER_OP = 8_000  # Starting an op takes as long as writing this much.
@@ -66,7 +67,7 @@ def find_regions(
     awaited = {other for op in ops for other in op.control_inputs}
     fusible = _fusible(ordered, {*untouched, *in_loops(units), *awaited, *results})
     read = [t for op in ops if op not in fusible for t in op.inputs]
-    read += [op.outputs[0] for op in fusible if op.type == CROSS_ENTROPY]  # The loss comes free.
+    read += filter(_is_row_total, (op.outputs[0] for op in fusible))
     read += [result for result in results if isinstance(result, tf.Tensor)]
     wanted = {t for tensor in read if (t := _behind_views(tensor, fusible)).op in fusible}
     stored = _stored(fusible, wanted)
@@ -122,6 +123,8 @@ def _has_xla_form(op: tf.Operation) -> bool:
         and max(counts) > 8
         and op.outputs[0].dtype in (tf.float32, tf.bool)
         and all(is_inlined(op.inputs[position]) for position in xla_ops.constant_inputs(op))
+        and not (op.type in ("Split", "Slice") and max(counts) > _MOST_PARTS * counts[-1])
+        and not (op.type == "ConcatV2" and len(op.inputs) > _MOST_PARTS + 1)
         and not _is_tail(op)
         and not (op.type in ("Sum", "Mean") and _reduces_rows(op))
     )
@@ -150,6 +153,12 @@ def _reduces_rows(op: tf.Operation) -> bool:
     """Whether a reduction keeps the last axis, which XLA does slowly."""
     rank = op.inputs[0].shape.rank
     return rank - 1 not in (tf.get_static_value(op.inputs[1]).reshape(-1) % max(rank, 1))
+
+
+def _is_row_total(tensor: tf.Tensor) -> bool:
+    """Whether `tensor` is one of a softmax's sums, which cost nothing to keep and give the loss."""
+    op = tensor.op
+    return op.type == CROSS_ENTROPY or (op.type == "Sum" and op.inputs[0].op.type == "Exp")
 
 
 def _behind_views(tensor: tf.Tensor, fusible: Collection[tf.Operation]) -> tf.Tensor:

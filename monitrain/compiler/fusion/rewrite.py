@@ -53,6 +53,7 @@ def fused_draft(
 
     with draft.graph.as_default():
         join_products(draft, free_ops)
+        _open_log_softmax(draft, free_ops())
         call_regions(draft, find_regions(upstream(results()), results(), untouched), functions)
         # What hooks fetch is fused apart, so that it changes no bit of what is trained or kept.
         kept = upstream([*results(), *filter(changes_state, draft.ops())])
@@ -78,6 +79,16 @@ def _fixed_draft(
         with contextlib.suppress(NotFixedError):
             return draft(looped | arrays)
     return draft(())
+
+
+def _open_log_softmax(draft: Draft, ops: Collection[tf.Operation]) -> None:
+    """Write each out, so that its loss and its gradient share the sums, and it is never stored."""
+    for op in ops:
+        if op.type == "LogSoftmax" and op.outputs[0].shape.is_fully_defined():
+            with draft.beside(op):
+                shifted = op.inputs[0] - tf.reduce_max(op.inputs[0], -1, keepdims=True)
+                total = tf.reduce_sum(tf.exp(shifted), -1, keepdims=True)
+                draft.replace(op, [shifted - tf.math.log(total)])
 
 
 def _readers(variables: list[tf.Operation]) -> set[tf.Operation]:

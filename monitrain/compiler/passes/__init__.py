@@ -8,13 +8,14 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from monitrain._tf.graph import is_stateful
 from monitrain.compiler import precision
 from monitrain.compiler.core import Core
 from monitrain.compiler.draft import Draft, keeps_numbers
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms import FORMS
 from monitrain.compiler.step import Shapes
-from monitrain.graph import Frames, Signature, draws, upstream
+from monitrain.graph import Frames, Signature, changes_state, draws, op_of, upstream, walk
 
 # In the order in which they are applied.
 PASSES: list[Pass] = [*FORMS]
@@ -31,10 +32,10 @@ def candidates(signature: Signature, config: tf.compat.v1.ConfigProto) -> Work:
     if not found:
         return ()
     fixed = {*filter(draws, signature.ops), *tied_to_random_ops(signature)}
-    # The session drops the gradient of a first layer's images, which is only waited for.
-    read = {*signature.fetches, *(tensor for op in signature.ops for tensor in op.inputs)}
-    gradients = (op for op in signature.ops if op.type == "Conv2DBackpropInput")
-    fixed |= {op for op in gradients if op.outputs[0] not in read}
+    # The session drops the gradients that are only waited for, unless they become calls.
+    effects = (op for op in signature.ops if is_stateful(op) or changes_state(op))
+    read = walk([*map(op_of, signature.fetches), *effects], lambda op: [t.op for t in op.inputs])
+    fixed |= {op for op in signature.ops if op not in read}
     return tuple((p, tuple(op for op in ops if op not in fixed)) for p, ops in found)
 
 
