@@ -9,6 +9,7 @@ import tensorflow.compat.v1 as tf
 import monitrain as mt
 from monitrain.compiler import fusion
 from monitrain.compiler.fusion import payoff, regions
+from monitrain.compiler.passes import loop_gradients
 from monitrain.compiler.runner import Runner
 from monitrain.graph import Signature
 from tests.compiler.test_passes import control_flow
@@ -136,6 +137,8 @@ MODELS = {
     "a transformer's layer": (block, descend),
     "resource variables": (lambda x: block(x, resource=True), descend),
     "an optimiser written by hand": (block, adam_by_hand),
+    "a log-softmax": (lambda x: tf.nn.log_softmax(block(x)) * x[:, 0] / 4, descend),
+    "nested loops": (lambda x: block(x) + tf.map_fn(lambda r: looped(r[None])[0], x), descend),
     "a branch": (in_a_branch, descend),
     "an early write": (after_an_early_write, descend),
     "a loop whose length is data": (
@@ -159,6 +162,19 @@ def test_only_the_products_with_the_state_are_left_to_each_time_step(body):
     assert_close(ours, expected)
     assert not ran["Enter"]
     assert ran["MatMul"] <= 2 * STEPS + 7 < plain["MatMul"]
+
+
+@pytest.mark.parametrize("length", [1, 4])
+def test_a_loop_of_any_length_leaves_its_weight_gradient_to_one_product(length, monkeypatch):
+    def body(x):
+        return looped(x, tf.placeholder_with_default(length, []))
+
+    monkeypatch.setattr(payoff, "FIRST_LOOK", 99)
+    monkeypatch.setattr(loop_gradients, "LEAST_WEIGHTS", UNITS**2)
+    (ours, ran), (expected, plain) = (train(fast, body) for fast in (True, False))
+    assert_close(ours, expected)
+    assert ran["TensorListConcat"] == 2
+    assert ran["MatMul"] == plain["MatMul"] - length + 1
 
 
 def inner_tensors():

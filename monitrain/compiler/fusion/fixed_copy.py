@@ -3,16 +3,16 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from monitrain._tf import rewiring
-from monitrain._tf.graph import is_stateful
 from monitrain.compiler.fusion import arrays
 from monitrain.compiler.fusion.arrays import ARRAY_OPS, Array, NotFixedError
 from monitrain.compiler.fusion.known import MOST_KNOWN, Folder, Known, changes_nothing
+from monitrain.compiler.fusion.loops import condition_and_body, input_from
 from monitrain.compiler.fusion.units import in_units
 from monitrain.graph import (
     ENTERS,
@@ -21,9 +21,7 @@ from monitrain.graph import (
     Fetch,
     copy_ops,
     in_run_order,
-    is_call,
     is_handle,
-    predecessors,
 )
 
 MOST_UNROLLED = 30_000  # Ops, over all iterations.
@@ -32,18 +30,9 @@ MOST_UNROLLED = 30_000  # Ops, over all iterations.
 # it has been read. That would force each to be stored, so the updates wait for the readers instead.
 _GATE = re.compile(r".*_grad(_\d+)?/tuple(_\d+)?/group_deps")
 
+_KNOWN_TYPES = (tf.int32, tf.int64, tf.bool, tf.float32)
+
 Waits = tuple[tf.Operation, ...]
-
-
-def can_unroll(loop: Sequence[tf.Operation]) -> bool:
-    """Whether the ops of a v1 loop have no branch, inner loop or state but stacks and arrays."""
-    switches = [op for op in loop if op.type in SWITCHES]
-    return (
-        sum(op.type == "LoopCond" for op in loop) == 1
-        and all(op.type == "Switch" and op.inputs[1].op.type == "LoopCond" for op in switches)
-        and all(op.type in ARRAY_OPS or not (is_stateful(op) or is_call(op)) for op in loop)
-        and not any(op.type == "RefEnter" for op in loop)
-    )
 
 
 class FixedCopy:
@@ -191,10 +180,10 @@ class FixedCopy:
         for op in in_run_order(loop):
             of_type[op.type].append(op)
         (condition,) = of_type["LoopCond"]
-        test, body = _test_and_body(loop)
+        test, body = condition_and_body(loop)
         for op in of_type["Enter"]:
             self._pass_on(op, op.outputs[0])
-        state = {op: values[_input_from(op, "Enter")] for op in of_type["Merge"]}
+        state = {op: values[input_from(op, "Enter")] for op in of_type["Merge"]}
         for number in range(MOST_UNROLLED):
             values.update((merge.outputs[0], value) for merge, value in state.items())
             for op in test:
@@ -210,7 +199,7 @@ class FixedCopy:
                 self._add(op, suffix=f"/iteration_{number}")
             for op in of_type["NextIteration"]:
                 self._pass_on(op, op.outputs[0])
-            state = {op: values[_input_from(op, "NextIteration")] for op in state}
+            state = {op: values[input_from(op, "NextIteration")] for op in state}
         for op in of_type["Exit"]:
             self._pass_on(op, op.outputs[0])
 
@@ -240,26 +229,6 @@ class FixedCopy:
         if inside := frozenset().union(*before):
             self._branches.update((part, inside) for op in loop for part in (op, *op.outputs))
         return bool(inside)
-
-
-_KNOWN_TYPES = (tf.int32, tf.int64, tf.bool, tf.float32)
-_PLUMBING = ("Enter", "Merge", "LoopCond", "Switch", "NextIteration", "Exit")
-
-
-def _test_and_body(loop: list[tf.Operation]) -> tuple[list[tf.Operation], list[tf.Operation]]:
-    """The ops that run each time a loop is tested, and those that run only if it goes on."""
-    test, body = [], {op: None for op in loop if op.type == "Switch"}
-    for op in in_run_order(loop):
-        if op.type not in _PLUMBING:
-            if any(other in body for other in predecessors(op)):
-                body[op] = None
-            else:
-                test.append(op)
-    return test, [op for op in body if op.type != "Switch"]
-
-
-def _input_from(merge: tf.Operation, op_type: str) -> tf.Tensor:
-    return next(tensor for tensor in merge.inputs if tensor.op.type == op_type)
 
 
 def _unique(*groups: Iterable[tf.Operation]) -> Waits:

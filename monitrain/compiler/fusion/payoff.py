@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from monitrain.compiler import costs
 from monitrain.compiler.fusion import products
+from monitrain.compiler.fusion.loops import can_unroll
 from monitrain.compiler.fusion.regions import CROSS_ENTROPY, FUSIBLE, VIEWS
 from monitrain.compiler.fusion.units import in_loops, in_units
 from monitrain.compiler.step import Shapes
-from monitrain.graph import CARRIERS, Signature
+from monitrain.graph import CARRIERS, Signature, reads_input
 
 # Measured with benchmarks/research, on two cores.
 _CORES = min(os.cpu_count() or 1, 16) / 2
@@ -45,8 +46,11 @@ class Estimate:
 
 
 def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
-    """None if too little would be gained."""
-    units = in_units(run.ops)
+    """None if too little would be gained, or the run reads batches whose shapes may vary."""
+    batches = (tensor for op in run.ops if reads_input(op) for tensor in op.outputs)
+    if not all(tensor.shape.is_fully_defined() for tensor in batches):
+        return None
+    units, unrolls = in_units(run.ops), can_unroll(run)
     ordered, looped = [op for unit in units for op in unit], in_loops(units)
     iterations = max((shape[1] for shape in shapes.values() if len(shape) > 1), default=0)
     iterations = iterations if 1 < iterations <= 200 else _USUAL_ITERATIONS
@@ -56,15 +60,16 @@ def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
         counts.update((tensor, _count(tensor, counts, shapes)) for tensor in op.outputs)
         secs = _secs(op, counts, shapes) * (iterations if op in looped else 1)
         total += secs
-        cheap += secs if op.type in FUSIBLE or op.type == "LogSoftmax" else 0
+        if (op.type in FUSIBLE or op.type == "LogSoftmax") and (unrolls or op not in looped):
+            cheap += secs
     returned = sum(counts.get(fetch, 0) for fetch in run.fetches if isinstance(fetch, tf.Tensor))
     if returned * _SECS_PER_COPIED > _LEAST_SHARE * total / 4:
         return None
-    is_recurrent = _is_recurrent(ordered, looped)
+    is_recurrent = _is_recurrent(ordered, looped if unrolls else ())
     if total < _LEAST_SECS or not (is_recurrent or cheap >= _LEAST_SHARE * total):
         return None
     compiling = _COMPILE_SECS + _COMPILE_SECS_PER_OP * len(ordered)
-    compiling += _COMPILE_SECS_PER_UNROLLED_OP * len(looped) * iterations
+    compiling += _COMPILE_SECS_PER_UNROLLED_OP * len(looped) * iterations * unrolls
     return Estimate(math.ceil(PATIENCE * compiling / total), is_recurrent)
 
 

@@ -18,7 +18,7 @@ MOST_ROWS = 256  # A product with more rows than this is efficient as it is.
 LEAST_WEIGHTS = 4096
 # Steps are joined in spans of about this many rows. Then a span's products, and the next layer,
 # can use the other cores while the steps of the next span run one by one.
-_SPAN_ROWS = 512
+_SPAN_ROWS = 256
 _SUMS = ("AddN", "AddV2", "Add")
 
 Step = TypeVar("Step")
@@ -180,13 +180,14 @@ def _join_input_gradients(
                 readers[columns].append((user.outputs[0], op.inputs[0]))
     moved, joined = {}, False
     for (start, stop), pairs in sorted(readers.items()):
-        rows, gradients = weights[start:stop], list(dict.fromkeys(pair[1] for pair in pairs))
+        # Sliced last, or the session would undo the transposition, and repeat it at each step.
+        columns = tf.transpose(weights)[:, start:stop]
+        gradients = list(dict.fromkeys(pair[1] for pair in pairs))
         later = downstream([old.op for old, _ in pairs])
         if not joined and not any(gradient.op in later for gradient in gradients):
-            products, joined = _multiply_each(gradients, tf.transpose(rows), stacks), True
+            products, joined = _multiply_each(gradients, columns, stacks), True
             results = dict(zip(gradients, products, strict=True))
         elif stop - start < _dims(weights)[0]:
-            columns = tf.transpose(rows)
             results = {gradient: tf.matmul(gradient, columns) for gradient in gradients}
         else:
             continue

@@ -13,7 +13,8 @@ from monitrain.compiler.core import Core
 from monitrain.compiler.draft import Draft, is_unseeded
 from monitrain.compiler.fusion.arrays import NotFixedError
 from monitrain.compiler.fusion.calls import Functions, call_regions
-from monitrain.compiler.fusion.fixed_copy import FixedCopy, can_unroll
+from monitrain.compiler.fusion.fixed_copy import FixedCopy
+from monitrain.compiler.fusion.loops import can_unroll
 from monitrain.compiler.fusion.noise import draw_faster
 from monitrain.compiler.fusion.products import join_products
 from monitrain.compiler.fusion.regions import VIEWS, find_regions
@@ -22,10 +23,11 @@ from monitrain.compiler.step import Shapes
 from monitrain.graph import (
     CARRIERS,
     Fetch,
+    Frames,
     Signature,
+    affected_by,
     changes_state,
     consumers,
-    downstream,
     lasts_one_run,
     predecessors,
     upstream,
@@ -37,7 +39,7 @@ def fused_draft(
     run: Signature, core: Core, shapes: Shapes, work: passes.Work, functions: Functions
 ) -> Draft:
     """A draft of `run` that holds for `shapes` alone, with `work` done and its cheap ops fused."""
-    verbatim = passes.tied_to_random_ops(run) | downstream(core.updates, run.ops).keys()
+    verbatim = passes.tied_to_random_ops(run) | set(affected_by(core.updates, run.ops))
     draft = _fixed_draft(run, core, shapes, verbatim)
     passes.apply(work, draft)
     places = [run.fetches.index(fetch) for fetch in core.run.fetches]
@@ -71,13 +73,12 @@ def _fixed_draft(
         copier = functools.partial(FixedCopy, verbatim=verbatim, unrolled=unrolled)
         return Draft(next(iter(run.ops)).graph, run, shapes, copier)
 
-    # A loop shares its stacks with its gradient's, so either all are unrolled or none.
-    loops = [u for u in in_units(run.ops) if len(u) > 1 and any(op in core.run.ops for op in u)]
-    looped = in_loops(loops)
-    if loops and all(map(can_unroll, loops)) and looped.isdisjoint(verbatim):
+    if can_unroll(core.run):
+        looped = in_loops(u for u in in_units(run.ops) if any(op in core.run.ops for op in u))
         arrays = {t.op for op in looped for t in op.inputs if lasts_one_run(t.op.type)}
-        with contextlib.suppress(NotFixedError):
-            return draft(looped | arrays)
+        if looped.isdisjoint(verbatim):
+            with contextlib.suppress(NotFixedError):
+                return draft(looped | arrays)
     return draft(())
 
 
@@ -110,8 +111,8 @@ def _update_last(draft: Draft, run: Signature, core: Core) -> None:
     effects = [op for op in run.ops if is_stateful(op) and not lasts_one_run(op.type)]
     effects = [op for op in effects if not is_unseeded(op)]
     ops = upstream([*draft.fetches, *(copy for op in effects for copy in draft.copies_of(op))])
-    looped = {op for op in in_loops(in_units(ops)) if op.type != "Exit"}
-    before = ops.keys() - downstream(updates).keys() - looped
+    frames, after = Frames(), set(affected_by(updates, ops))
+    before = {op for op in ops if op not in after and frames.enter_of(op) is None}
     last = before.difference(*map(predecessors, before))
     with tf.control_dependencies([op for op in last if op.inputs or is_stateful(op)]):
         barrier = tf.raw_ops.ControlTrigger()  # It runs even if some are in a branch not taken.

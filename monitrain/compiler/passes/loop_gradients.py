@@ -72,8 +72,10 @@ def _parts(exit_op: tf.Operation) -> tuple[tf.Operation, tf.Operation] | None:
     return (enter, product) if is_gradient else None
 
 
-def _all_rows(matrix: tf.Tensor, width: int, sibling: tf.Operation, goes_on: tf.Tensor) -> tf.Tensor:
-    """What `matrix` was in each iteration of the loop that `sibling` enters, one below the other."""
+def _all_rows(
+    matrix: tf.Tensor, width: int, sibling: tf.Operation, goes_on: tf.Tensor
+) -> tf.Tensor:
+    """What `matrix` was in each iteration of the loop that `sibling` enters, stacked."""
     # The loop may be in a branch that is not taken, and it may run no iteration.
     with tf.control_dependencies([tf.identity(sibling.inputs[0]), *sibling.control_inputs]):
         empty = tf.raw_ops.EmptyTensorList(
@@ -87,6 +89,8 @@ def _all_rows(matrix: tf.Tensor, width: int, sibling: tf.Operation, goes_on: tf.
     longer = tf.raw_ops.TensorListPushBack(input_handle=current, tensor=matrix)
     rewiring.set_input(merged.op, 1, tf.raw_ops.NextIteration(data=longer))
     rows = tf.raw_ops.TensorListConcat(
-        input_handle=tf.raw_ops.Exit(data=last), element_dtype=tf.float32, element_shape=[None, width]
+        input_handle=tf.raw_ops.Exit(data=last),
+        element_dtype=tf.float32,
+        element_shape=[None, width],
     )
     return rows.tensor
