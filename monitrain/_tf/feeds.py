@@ -12,7 +12,8 @@ from tensorflow.python.ops import session_ops
 
 from monitrain._tf.graph import editing
 
-SymbolicTensor = ops.SymbolicTensor
+with ops.Graph().as_default():  # Read from a tensor, as `monitrain run` makes them of a subclass.
+    SymbolicTensor = type(ops.convert_to_tensor(0))
 TensorHandle = session_ops.TensorHandle
 Build = Callable[[list[Any]], Any]
 

@@ -76,6 +76,7 @@ KERAS_SOURCES = {
 REPLACED = {
     "tensorflow": {
         **_from(".internals", "__version__=VERSION VERSION"),
+        **_from(".old_ops", "Tensor"),
         **_from(".sessions", "Session InteractiveSession"),
     },
     "tensorflow.train": _from(

@@ -57,7 +57,7 @@ class Reader:
             elif isinstance(node, ast.Name) and self._is_python_2(node.id, scopes, source):
                 if not guarded:  # Guarded, it is how a program supports both Pythons.
                     yield Use(node.lineno, (node.id,))
-            elif (method := _dict_method(node)) and not guarded:
+            elif isinstance(node, ast.Call) and not guarded and (method := _dict_method(node)):
                 yield Use(node.lineno, (f"dict.{method}",))
             elif isinstance(node, ast.FunctionDef) and node.name in python2.DICT_METHODS:
                 self.assigned.add(f"dict.{node.name}")  # The calls may be of the program's own.
@@ -124,9 +124,9 @@ def _imported(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> str:
     return "." * node.level + ".".join(filter(None, [node.module, alias.name]))
 
 
-def _dict_method(node: ast.AST) -> str | None:
+def _dict_method(node: ast.Call) -> str | None:
     """The method of Python 2's dict that this calls. `six.iteritems(d)` has one argument more."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+    if isinstance(node.func, ast.Attribute):
         name = node.func.attr
         if name in python2.DICT_METHODS and len(node.args) == (name == "has_key"):
             return name

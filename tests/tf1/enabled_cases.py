@@ -208,6 +208,15 @@ def case_the_standard_library_has_the_names_of_python_3_7():
     assert current_thread().isAlive() and not Thread().isAlive()
 
 
+def case_tensor_is_the_exact_type_in_a_graph_and_covers_eager_tensors():
+    x = tf.placeholder(tf.float32, [])
+    assert type(x) is type(x + 1) is tf.Tensor
+    assert not isinstance(tf.Variable(1), tf.Tensor) and not isinstance(x.op, tf.Tensor)
+    covered = tf.py_function(lambda eager: isinstance(eager, tf.Tensor), [x], tf.bool)
+    with tf.Session() as session:
+        assert session.run(covered, {x: 1})
+
+
 failures = {}
 for name, case in list(globals().items()):
     if name.startswith("case_"):
