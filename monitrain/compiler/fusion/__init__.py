@@ -102,7 +102,7 @@ class Fusion:
     ) -> None:
         self._history, self._run, self._config = _history(session), run, config
         self._session = session
-        self._fused: set[FedShapes] = set()
+        self._confirmed: set[FedShapes] = set()
         self._estimates: dict[FedShapes, payoff.Estimate | None] = {}
 
     def is_due(self, fed: FedShapes) -> bool:
@@ -118,9 +118,12 @@ class Fusion:
                 payoff.estimate(self._core.run, self._shapes(fed)) if suits else None
             )
         found = self._estimates[fed]
-        if found is not None and done >= found.delay and len(self._fused) < _MOST_FUSED:
-            self._fused.add(fed)
-        return found is not None and done >= found.delay and fed in self._fused
+        if found and done >= found.delay and fed not in self._confirmed:
+            has_room = len(self._confirmed) < _MOST_FUSED
+            found = payoff.confirmed(self._core.run, self._shapes(fed), found) if has_room else None
+            self._estimates[fed] = found
+            self._confirmed.add(fed)
+        return found is not None and done >= found.delay
 
     def draft(self, fed: FedShapes, work: passes.Work) -> Draft:
         """The fused form of the run, with `work` done too and its functions compiled."""

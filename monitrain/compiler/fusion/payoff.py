@@ -1,6 +1,7 @@
 """Whether fusing a run would pay, and after how many runs. Judged from the graph alone."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Collection
@@ -8,12 +9,14 @@ from collections.abc import Collection
 import tensorflow as tf
 
 from monitrain.compiler import costs
+from monitrain.compiler.draft import Draft, is_unseeded
 from monitrain.compiler.fusion import products
+from monitrain.compiler.fusion.fixed_copy import FixedCopy
 from monitrain.compiler.fusion.loops import can_unroll
 from monitrain.compiler.fusion.regions import CROSS_ENTROPY, FUSIBLE, VIEWS
 from monitrain.compiler.fusion.units import in_loops, in_units
 from monitrain.compiler.step import Shapes
-from monitrain.graph import CARRIERS, Signature, reads_input
+from monitrain.graph import CARRIERS, Signature, op_of, reads_input
 
 # Measured with benchmarks/research, on two cores.
 _CORES = min(os.cpu_count() or 1, 16) / 2
@@ -21,6 +24,7 @@ _SECS_PER_PRODUCT = 6e-12 / _CORES  # One multiply-add.
 _SECS_PER_ELEMENT = 0.15e-9 / _CORES
 _SECS_PER_OP = 1e-6
 _SECS_PER_COPIED = 0.3e-9  # An element that is fetched, which `Session.run` does not copy.
+_DEARER = {CROSS_ENTROPY: 8, "LogSoftmax": 5, "RandomUniform": 15, "StatelessRandomUniformV2": 15}
 _COMPILE_SECS = 1.0
 _COMPILE_SECS_PER_OP = 1.2e-3
 _COMPILE_SECS_PER_UNROLLED_OP = 0.15e-3
@@ -52,7 +56,7 @@ def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
         return None
     units, unrolls = in_units(run.ops), can_unroll(run)
     ordered, looped = [op for unit in units for op in unit], in_loops(units)
-    iterations = max((shape[1] for shape in shapes.values() if len(shape) > 1), default=0)
+    iterations = _sequence_length(shapes)
     iterations = iterations if 1 < iterations <= 200 else _USUAL_ITERATIONS
     counts: dict[tf.Tensor, int] = {}
     total = cheap = 0.0
@@ -60,7 +64,7 @@ def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
         counts.update((tensor, _count(tensor, counts, shapes)) for tensor in op.outputs)
         secs = _secs(op, counts, shapes) * (iterations if op in looped else 1)
         total += secs
-        if (op.type in FUSIBLE or op.type == "LogSoftmax") and (unrolls or op not in looped):
+        if _gains(op) and (unrolls or op not in looped):
             cheap += secs
     returned = sum(counts.get(fetch, 0) for fetch in run.fetches if isinstance(fetch, tf.Tensor))
     if returned * _SECS_PER_COPIED > _LEAST_SHARE * total / 4:
@@ -73,11 +77,34 @@ def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
     return Estimate(math.ceil(PATIENCE * compiling / total), is_recurrent)
 
 
+def confirmed(run: Signature, shapes: Shapes, rough: Estimate) -> Estimate | None:
+    """`rough`, checked against the real sizes. That takes a copy of the run, so it is done late."""
+    if can_unroll(run):  # The sizes inside loops are known only once they are unrolled.
+        return rough
+    copier = functools.partial(FixedCopy, verbatim=(), unrolled=())
+    draft = Draft(op_of(run.fetches[0]).graph, run, shapes, copier)
+    exact = estimate(Signature((), tuple(draft.fetches)), {})
+    return exact and dataclasses.replace(exact, delay=max(exact.delay, rough.delay))
+
+
+def _gains(op: tf.Operation) -> bool:
+    if op.type == "RandomUniform":
+        return is_unseeded(op)
+    return op.type in FUSIBLE or op.type in ("LogSoftmax", "StatelessRandomUniformV2")
+
+
+def _sequence_length(shapes: Shapes) -> int:
+    return max((shape[1] for shape in shapes.values() if len(shape) > 1), default=0)
+
+
 def _count(tensor: tf.Tensor, counts: dict[tf.Tensor, int], shapes: Shapes) -> int:
     """About how many elements `tensor` has. After a reshape, the first size is not the batch's."""
     op, guess = tensor.op, costs.elements([tensor], shapes)
     if tensor in shapes or tensor.shape.is_fully_defined() or not op.inputs:
         return guess
+    if tensor.shape.rank and None in (later := tensor.shape.as_list()[1:]):
+        length = _sequence_length(shapes) or 1
+        guess = costs.sizes(tensor, shapes)[0] * math.prod(size or length for size in later)
     given = [counts.get(t) or costs.elements([t], shapes) for t in op.inputs]
     if "MatMul" in op.type and (sizes := _inner_and_columns(op)):
         return given[0] // sizes[0] * sizes[1]
@@ -108,8 +135,7 @@ def _secs(op: tf.Operation, counts: dict[tf.Tensor, int], shapes: Shapes) -> flo
     if op.type in ("Conv2D", "Conv3D"):
         window = math.prod(costs.sizes(op.inputs[1], shapes)[:-1])
         return 3 * made * window * _SECS_PER_PRODUCT  # With both gradients.
-    passes = 8 if op.type in (CROSS_ENTROPY, "LogSoftmax") else 1
-    return _SECS_PER_OP + passes * made * _SECS_PER_ELEMENT
+    return _SECS_PER_OP + _DEARER.get(op.type, 1) * made * _SECS_PER_ELEMENT
 
 
 def _is_recurrent(ops: list[tf.Operation], looped: Collection[tf.Operation]) -> bool:
