@@ -64,7 +64,7 @@ class Patches(ConvForm):
     name = "large filters on small images as products"
 
     def fits(self, conv: Convolution) -> bool:
-        least = 2_000_000 if conv.result == "image" else 500_000
+        least = {"filter": 100_000, "output": 500_000, "image": 2_000_000}[conv.result]
         if None in conv.image[1:] or conv.filter[2] < 32 or math.prod(conv.filter) < least:
             return False
         rows = math.prod(conv.typical().shape("output")[:3])
