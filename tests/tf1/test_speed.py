@@ -69,7 +69,7 @@ def test_mixed_precision_reaches_a_programs_own_config(tmp_path):
         import numpy as np, tensorflow as tf
         x = tf.placeholder(tf.float32, [64, 64])
         session = tf.Session(config=tf.ConfigProto(allow_soft_placement=True))
-        print(session.run(x @ x, {x: np.eye(64) * 1.001})[0, 0])
+        print(session.run((x @ x)[0, 0], {x: np.eye(64) * 1.001}))
     """
     write(tmp_path, {"main.py": script})
     done = run(tmp_path, "--mixed_precision", "main.py")
