@@ -134,7 +134,7 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) in _CONTAINERS:
             return super().find_class(module, name)
         loaded = sys.modules.get(module)
-        function = getattr(loaded, name, None)
+        function: Any = getattr(loaded, name, None)
         is_own = inspect.isfunction(function) and function.__module__ == module
         if is_own and is_users(module, getattr(loaded, "__file__", None)):
             return _Tokenizer(function)
