@@ -12,7 +12,7 @@ from monitrain.diagnostics.numerics import NumericsWatch
 from monitrain.feeds import FeedChecker
 from monitrain.hooks import CheckpointSaverHook
 from monitrain.hooks.summaries import BoardHook, SummarySaverHook, closing_new_writers
-from monitrain.hooks.validator import rules_of
+from monitrain.hooks.validator import flatten, rules_of
 from monitrain.runtime.driver import HookDriver
 from monitrain.runtime.global_step import add_step_reads
 from monitrain.runtime.shared import Runtime
@@ -116,7 +116,15 @@ class MonitoredSession(DrivenSession):
         fast: bool = True,
     ) -> None:
         runtime, given = Runtime(), list(hooks or ())
-        connect = (session_creator or v1.train.ChiefSessionCreator()).create_session
+        create = (session_creator or v1.train.ChiefSessionCreator()).create_session
+
+        def connect() -> v1.Session:
+            session = create()
+            for hook in flatten(given):  # Ours resumes by itself, as it does in stock's session.
+                if isinstance(hook, CheckpointSaverHook):
+                    hook.resume_in(session)
+            return session
+
         is_remote = isinstance(session_creator, v1.train.WorkerSessionCreator)
         creator = RetryingCreator(connect, runtime.state, _MAX_WAIT_SECS if is_remote else None)
         make_stepper = _stepper_maker(runtime, check_feeds, [*feed_rules, *rules_of(given)], fast)

@@ -14,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 import monitrain as mt
+from monitrain.session.training import MonitoredSession
 from tests.support import Acts, Asks, counter, curve_steps, raises, saved_steps, start_python
 
 v1 = tf.compat.v1
@@ -367,3 +368,11 @@ def test_steps_that_another_thread_takes_during_a_save_are_in_the_last_checkpoin
         for _ in range(2):
             sess.run(net.train_op, {net.x: 1.0})
     assert saved_steps(tmp_path) == [0, 2, 3] and total_in(tmp_path) == 3
+
+
+def test_our_saver_resumes_in_a_session_whose_creator_restores_nothing(graph, tmp_path):
+    net = counter()
+    for _ in range(2):
+        with MonitoredSession(hooks=[mt.hooks.CheckpointSaverHook(tmp_path)]) as sess:
+            sess.run(net.train_op, {net.x: 1.0})
+    assert saved_steps(tmp_path) == [0, 1, 2] and total_in(tmp_path) == 2
