@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from monitrain._tf.graph import is_stateful
-from monitrain.compiler import reading
+from monitrain.compiler import reading, serial
 from monitrain.compiler.agreement import first_difference, nudge
 from monitrain.compiler.backends.xla.loop import XlaLoop
 from monitrain.compiler.pulling import Batch, Puller
@@ -33,8 +33,8 @@ class Block:
     an infinity, is undone and run plainly too. So an error or a divergence is always the plain
     kernels' own.
 
-    A compiled block takes the batches of the graph's iterators itself, never more than it is asked
-    to run. A plain one leaves that to each step.
+    A block of compiled or small steps takes the batches of the graph's iterators itself, never more
+    than it is asked to run. Any other leaves that to each step.
 
     Args:
         compiled: Whether to use XLA. The step's plan must allow it.
@@ -56,10 +56,11 @@ class Block:
     def __init__(
         self, session: tf.compat.v1.Session, step: Step, *, compiled: bool, verify: bool
     ) -> None:
-        given, step = step.shapes, reading.fed(step) if compiled else step
+        self._runner = serial.runner_for(session, step, Runner(session))
+        given = step.shapes
+        step = reading.fed(step) if compiled else serial.with_input_fed(session, step)
         self._session, self.step, self._verify = session, step, verify
         self.puller = Puller(session, step.readers) if step.readers else None
-        self._runner = Runner(session)
         self._keeps_feeds = any(map(_may_keep_a_feed, step.runs))
         last = step.runs[-1].fetches
         self._loss_index = next((i for i, fetch in enumerate(last) if fetch is step.loss), None)

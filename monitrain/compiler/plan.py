@@ -7,7 +7,7 @@ from typing import Literal
 
 import tensorflow as tf
 
-from monitrain.compiler import costs, fusion, passes, reading
+from monitrain.compiler import costs, fusion, passes, reading, serial
 from monitrain.compiler.backends.xla.obstacles import obstacles
 from monitrain.compiler.backends.xla.ops import DRAWN
 from monitrain.compiler.step import Step
@@ -19,10 +19,10 @@ _COMPILE_SECS = 0.3
 _COMPILE_SECS_PER_OP = 0.002
 _SECS_SAVED_PER_STEP = 300e-6  # Against a stock monitored session, before XLA takes over.
 _SECS_SAVED_PER_CALL, _SECS_SAVED_PER_CALL_AND_OP = 50e-6, 0.2e-6  # Against `Session.run`.
-# A compiled call saves about a microsecond an op, and copies the variables that it writes.
-_COPIED_PER_OP = 500
-_WORK_PER_OP = 10_000
-_FEWEST_OPS = 100
+# A compiled call saves a little on each op, and pays for each variable and number that it writes.
+_SECS_SAVED_PER_OP = 0.15e-6
+_SECS_PER_CALL, _SECS_PER_VARIABLE, _SECS_PER_NUMBER = 30e-6, 5e-6, 1e-9
+_WORK_PER_OP = 6000  # With more, arithmetic outweighs the cost of starting ops.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,13 +50,20 @@ def plan_step(step: Step, config: tf.compat.v1.ConfigProto | None = None) -> Pla
     """The fastest path that keeps the meaning of `step`, in a session that has `config`."""
     config = config or tf.compat.v1.ConfigProto()
     applied = passes.names(step.runs, step.shapes, config)
-    applied += fusion.names(step.runs, step.shapes, config)
-    step = reading.fed(step)
+    as_given, step = step, reading.fed(step)
+    is_small = serial.suits(step, config)
+    applied += () if is_small else fusion.names(as_given.runs, as_given.shapes, config)
     ops = [op for run in step.runs for op in run.ops]
     types = op_types(ops)
     one_by_one = [*reading.tied_to_the_step(step), *_needs_single_steps(ops, types)]
     if found := (*one_by_one, *reading.unknown_shapes(step), *obstacles(step, config)):
         return Plan("step" if one_by_one else "loop", found[0], 0, applied, found)
+    if is_small and costs.work(step.runs, step.shapes) > _WORK_PER_OP * len(types):
+        reason = (
+            "The step's time goes into arithmetic, which TensorFlow's kernels do as fast as XLA on "
+            "one thread. Only a smaller model or batch would gain."
+        )
+        return Plan("loop", reason, 0, applied, (reason,))
     steps = _compile_secs(len(types)) / _SECS_SAVED_PER_STEP
     reason = "The step is made of dense ops of a size that XLA makes faster."
     return Plan("xla", reason, 100 * math.ceil(steps / 100), applied)
@@ -65,7 +72,8 @@ def plan_step(step: Step, config: tf.compat.v1.ConfigProto | None = None) -> Pla
 def pays_step_by_step(step: Step) -> bool:
     """Whether a compiled call of a single step is faster than a prepared one."""
     count = len(op_types(op for run in reading.fed(step).runs for op in run.ops))
-    return sum(map(size_of, written_by(step))) <= _COPIED_PER_OP * count
+    costs_of = (_SECS_PER_VARIABLE + _SECS_PER_NUMBER * size_of(op) for op in written_by(step))
+    return _SECS_PER_CALL + sum(costs_of) <= _SECS_SAVED_PER_OP * count
 
 
 def calls_to_pay(run: Signature) -> float:
@@ -74,19 +82,20 @@ def calls_to_pay(run: Signature) -> float:
     return _compile_secs(count) / (_SECS_SAVED_PER_CALL + _SECS_SAVED_PER_CALL_AND_OP * count)
 
 
-def compiles_alone(step: Step, config: tf.compat.v1.ConfigProto) -> bool:
-    """Whether a session's run may be compiled, and would be clearly faster."""
-    (run,) = step.runs
-    types = op_types(run.ops)
+def may_compile_alone(step: Step) -> bool:
+    """Whether a session's run is of a kind that XLA would make clearly faster."""
+    types = op_types(step.runs[0].ops)
     return (
-        len(types) >= _FEWEST_OPS
-        and not config.graph_options.build_cost_model
-        and not any(_needs_single_steps(list(run.ops), types))
-        and "IteratorGetNext" not in types
+        not any(map(may_wait, set(types)))
         and pays_step_by_step(step)
         and costs.work(step.runs, step.shapes) <= _WORK_PER_OP * len(types)
-        and not obstacles(step, config, outside=DRAWN)
     )
+
+
+def compiles_alone(step: Step, config: tf.compat.v1.ConfigProto) -> bool:
+    """Whether, besides, nothing keeps that run from XLA."""
+    allowed = may_compile_alone(step) and not config.graph_options.build_cost_model
+    return allowed and not obstacles(step, config, outside=DRAWN)
 
 
 def _compile_secs(ops: int) -> float:

@@ -115,8 +115,8 @@ class Blocks:
         self._length = max(1, min(int(fitting), 4 * self._length))
 
     def with_input(self, step: int, watched: Prepared) -> Prepared:
-        """A watched step that may be compiled, with the next batch of its iterators fed."""
-        puller = self.at(step).puller if self._compiles(step) else None
+        """A watched step, fed the next batch of its iterators if a block would feed it."""
+        puller = self.at(step).puller
         if puller is None or (signature := self._with_input(watched.signature)) is None:
             return watched
         fed = copy.copy(watched)

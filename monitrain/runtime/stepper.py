@@ -10,6 +10,7 @@ from tensorflow.compat import v1
 from monitrain._tf.hooks import count_runs
 from monitrain.compiler.repeats import Repeats
 from monitrain.compiler.runner import Runner
+from monitrain.compiler.serial import SerialRunner
 from monitrain.diagnostics.numerics import NumericsWatch
 from monitrain.feeds import FeedChecker, Prepared
 from monitrain.graph import Signature, changes_state
@@ -41,6 +42,7 @@ class Stepper:
 
     Attributes:
         blocks: Set it to run blocks of steps, and to compile watched ones.
+        step_runner: Makes the runs that are not in a block.
         last_loss: The loss of the latest step.
         last_feeds: Gives what the run of that loss was fed.
     """
@@ -63,8 +65,10 @@ class Stepper:
         self.last_feeds: Callable[[], dict[tf.Tensor, Any]] = dict
         self._session, self._state, self._debug = session, state, debug
         self._new_step, self._loss = new_step, loss
-        # The Trainer, which gives `new_step`, compiles by its plan instead.
-        self._repeats = Repeats(session) if fast and new_step is None else None
+        # The Trainer, which gives `new_step`, goes by its plan and not by counts.
+        self.step_runner: Runner | Repeats | SerialRunner = (
+            Repeats(session, self.runner) if fast and new_step is None else self.runner
+        )
         self._facts = functools.lru_cache(maxsize=256)(self._study)
         self._last_asked: tuple[Any, int | None] = (object(), 0)
         self._largest_advance = 1
@@ -196,10 +200,7 @@ class Stepper:
             if self._debug:
                 step = self._state.step + 1
                 return self._debug.run(signature, prepared.values, step, options, metadata)
-            compiled = self._repeats and self._repeats.compiled(signature, prepared.values)
-            if compiled and options is None and metadata is None:
-                return compiled(prepared.values)
-            return self.runner.run(signature, prepared.values, options, metadata)
+            return self.step_runner.run(signature, prepared.values, options, metadata)
         except tf.errors.InvalidArgumentError as error:
             if (named := prepared.explain(error)) is error:
                 raise

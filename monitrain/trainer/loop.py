@@ -8,6 +8,7 @@ from tensorflow.compat import v1
 
 from monitrain._tf.hooks import stops_quietly_on_nan
 from monitrain.cluster.roles import Action, Role
+from monitrain.compiler.serial import runner_for
 from monitrain.diagnostics.numerics import diverged_error
 from monitrain.feeds import Request
 from monitrain.hooks.saver import CheckpointSaverHook, main_saver
@@ -114,6 +115,8 @@ class Loop:
         choice = planner.choose(feeds, asked, step, math.inf if final is None else final - step)
         self._input.columns = feeds[-1].keys() & set(self._program.model.inputs.values())
         self._planned, stepper.blocks = stepper, planner.blocks(self._runtime.session, choice)
+        if choice.step:
+            stepper.step_runner = runner_for(self._runtime.session, choice.step, stepper.runner)
 
     def _note_steps(self, stepper: Stepper) -> None:
         self._state.note_step_taken()

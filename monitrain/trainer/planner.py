@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from monitrain.compiler import costs, fusion
 from monitrain.compiler.plan import Plan, pays_step_by_step, plan_step
+from monitrain.compiler.serial import with_input_fed
 from monitrain.compiler.step import Step
 from monitrain.errors import FeedError
 from monitrain.feeds import FeedChecker, Prepared, Request
@@ -23,7 +24,7 @@ TRAINING = "the training step"
 
 
 class Choice(NamedTuple):
-    """A plan, with the step that its blocks run; None where steps go one by one."""
+    """A plan, with the step that it is for; None where the step cannot be described or sped up."""
 
     plan: Plan
     step: Step | None = None
@@ -95,11 +96,17 @@ class Planner:
         elif plan.path == "xla" and (reason := self._watched()):
             caveat = "So each call is one step, compiled unless the hook feeds it or fetches much."
             plan = dataclasses.replace(plan, reason=f"{plan.reason} {reason} {caveat}")
-        return Choice(plan, None if plan.path == "step" else described)
+        return Choice(plan, described)
 
     def blocks(self, session: tf.compat.v1.Session, choice: Choice) -> Blocks | None:
         compile_from = choice.plan.first_step if choice.plan.path == "xla" else math.inf
-        return Blocks(session, choice.step, compile_from, self.saved) if choice.step else None
+        step = choice.step
+        # Steps that go one by one need `Blocks` only to be fed their input as a block's would be.
+        if step is None or (
+            choice.plan.path == "step" and not with_input_fed(session, step).readers
+        ):
+            return None
+        return Blocks(session, step, compile_from, self.saved)
 
     def schedule_fusion(
         self, session: tf.compat.v1.Session, runs: Sequence[Prepared], counter: Any, step: int
@@ -136,8 +143,8 @@ class Planner:
         pays = not labels or (pays_step_by_step(step) and _asks_little(runs[0], watched[0]))
         if labels and not self.saved.compiles_with(labels, pays):
             return (
-                "Each call is one step, and with weights this large, or a hook that feeds the step "
-                "or fetches much, compiling would not pay."
+                "Each call is one step, and for so few ops, or with a hook that feeds the step or "
+                "fetches much, compiling would not pay."
             )
         return self.saved.fallback
 

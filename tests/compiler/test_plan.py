@@ -126,7 +126,8 @@ def test_the_plan_lists_each_kind_of_obstacle_once(graph):
     ("name", "path", "inline"),
     [
         ("softmax", "xla", True),
-        ("mlp", "xla", True),
+        ("mlp-batch-8", "xla", True),
+        ("mlp", "loop", True),
         ("mlp-batch-1024", "loop", False),
         ("cnn", "loop", False),
         ("lstm", "loop", False),

@@ -18,9 +18,10 @@ CALLS, FIRST = 12, 3
 def compiled(monkeypatch):
     """The runs that sessions compile, which they now do from call `FIRST` on."""
     made, make = [], repeats.XlaRun
-    monkeypatch.setattr(repeats, "_FIRST_LOOK", 0)
+    monkeypatch.setattr(repeats, "_FIRST_LOOK", 1)
     monkeypatch.setattr(plan, "calls_to_pay", lambda run: FIRST)
     monkeypatch.setattr(repeats, "XlaRun", lambda *args: made.append(make(*args)) or made[-1])
+    monkeypatch.setattr(plan, "_SECS_SAVED_PER_OP", 1.0)  # Compiles single steps too.
     was_v2 = tf.control_flow_v2_enabled()
     tf.disable_control_flow_v2()
     yield made

@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import monitrain as mt
+from monitrain.compiler import plan as compiler_plan
 from tests.support import Acts, Asks, Sees, blobs, classifier, config, same_bits
 
 v1 = tf.compat.v1
@@ -156,7 +157,9 @@ def test_a_signal_ends_an_endless_fast_run_with_its_weights_kept():
 
 
 @pytest.mark.parametrize("demanding", [False, True])
-def test_a_plain_hook_leaves_steps_compiled_unless_it_asks_for_much(demanding):
+def test_a_plain_hook_leaves_steps_compiled_unless_it_asks_for_much(demanding, monkeypatch):
+    monkeypatch.setattr(compiler_plan, "_SECS_SAVED_PER_OP", 1.0)  # Compiles single steps too.
+
     def train(hooked, fast=True):
         def build():
             model = classifier()

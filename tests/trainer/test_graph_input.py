@@ -14,6 +14,7 @@ ROWS, BATCH = 103, 4  # An epoch is 25 whole batches, and one of 3.
 @pytest.fixture(autouse=True)
 def compiles_from_step_100(monkeypatch):
     monkeypatch.setattr(plan, "_SECS_SAVED_PER_STEP", 1.0)
+    monkeypatch.setattr(plan, "_SECS_SAVED_PER_OP", 1.0)  # Compiles single steps too.
 
 
 def tally(pipeline=lambda rows: rows, check=tf.identity, one_shot=False):
