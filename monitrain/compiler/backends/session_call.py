@@ -91,7 +91,8 @@ class SessionCall:
         prepare = functools.partial(PreparedRun, session, inline=inline, options=options)
         if work:
             try:
-                return self._as_call(prepare(self._installed(work, lambda: self._draft(work))))
+                if endpoints := self._installed(work, lambda: self._draft(work)):
+                    return self._as_call(prepare(endpoints))
             except Exception as error:  # Nothing has run, and the user's ops can still.
                 applied = ", ".join(rewriter.name for rewriter, _ in work)
                 logger.warning("Running the ops as written, without %s: %s", applied, error)
@@ -107,6 +108,8 @@ class SessionCall:
     ) -> Call | None:
         try:
             endpoints = self._installed((FUSED, fed), lambda: fusion.draft(fed, work))
+            if endpoints is None:
+                return None
             prepared = PreparedRun(self._session, endpoints, inline=False, options=options)
         except Exception as error:  # Nothing has run, and the user's ops can still.
             logger.warning("Running the ops as written, without %s: %s", FUSED, error)
@@ -118,13 +121,15 @@ class SessionCall:
         passes.apply(work, draft)
         return draft
 
-    def _installed(self, form: Hashable, make: Callable[[], Draft]) -> Endpoints:
+    def _installed(self, form: Hashable, make: Callable[[], Draft | None]) -> Endpoints | None:
         # A session keeps the ops that it is given, so it is given each rewritten run only once.
         known = vars(self._session).setdefault("_monitrain_rewritten", {})
         key = (self._run.feeds, self._run.fetches, form)
         if key not in known:
             draft = make()
-            known[key] = draft.install(self._session).endpoints(draft.feeds, draft.fetches)
+            known[key] = draft and draft.install(self._session).endpoints(
+                draft.feeds, draft.fetches
+            )
         return known[key]
 
     def _as_call(self, prepared: PreparedRun) -> Call:

@@ -125,7 +125,7 @@ class Fusion:
             self._confirmed.add(fed)
         return found is not None and done >= found.delay
 
-    def draft(self, fed: FedShapes, work: passes.Work) -> Draft:
+    def draft(self, fed: FedShapes, work: passes.Work) -> Draft | None:
         """The fused form of the run, with `work` done too and its functions compiled."""
         known = self._history.functions
         functions = dict(known)

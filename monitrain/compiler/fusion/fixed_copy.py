@@ -90,7 +90,7 @@ class FixedCopy:
             # All that is left of an array's op is the order of its reads and writes, which holds.
             made = [v.op for v in outputs if isinstance(v, tf.Tensor) and op.type not in ARRAY_OPS]
             known = [w for value in outputs if isinstance(value, Known) for w in value.waits]
-            self._done[op] = _unique(waits, made, known)
+            self._done[op] = _unique(waits, filter(_runs, made), known)
         for tensor, value in zip(op.outputs, outputs, strict=True):
             if tensor not in self._fed:
                 self._values[tensor] = value
@@ -207,8 +207,8 @@ class FixedCopy:
         value = self._after(self._values[op.inputs[0]], self._waits(op))
         if output not in self._fed:
             self._values[output] = value
-        is_tensor = isinstance(value, tf.Tensor)
-        self._done[op] = (value.op,) if is_tensor else getattr(value, "waits", ())
+        is_made = isinstance(value, tf.Tensor) and _runs(value.op)
+        self._done[op] = (value.op,) if is_made else getattr(value, "waits", ())
 
     def _note_branches(self, op: tf.Operation) -> bool:
         """Record the branches that `op` and its outputs are in. Returns whether there are any."""
@@ -229,6 +229,10 @@ class FixedCopy:
         if inside := frozenset().union(*before):
             self._branches.update((part, inside) for op in loop for part in (op, *op.outputs))
         return bool(inside)
+
+
+def _runs(op: tf.Operation) -> bool:
+    return op.type != "Placeholder"
 
 
 def _unique(*groups: Iterable[tf.Operation]) -> Waits:

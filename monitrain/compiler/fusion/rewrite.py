@@ -37,8 +37,8 @@ from monitrain.graph import (
 
 def fused_draft(
     run: Signature, core: Core, shapes: Shapes, work: passes.Work, functions: Functions
-) -> Draft:
-    """A draft of `run` that holds for `shapes` alone, with `work` done and its cheap ops fused."""
+) -> Draft | None:
+    """A draft of `run` for `shapes` alone, with `work` done. None if nothing can be fused."""
     verbatim = passes.tied_to_random_ops(run) | set(affected_by(core.updates, run.ops))
     draft = _fixed_draft(run, core, shapes, verbatim)
     passes.apply(work, draft)
@@ -54,15 +54,20 @@ def fused_draft(
         return ops.keys() - untouched - in_loops(in_units(ops))
 
     with draft.graph.as_default():
-        join_products(draft, free_ops)
         _open_log_softmax(draft, free_ops())
+        unfused = set(upstream(results()))
+        join_products(draft, free_ops)
         call_regions(draft, find_regions(upstream(results()), results(), untouched), functions)
+        draw_faster(draft, list(draft.ops() - in_loops(in_units(draft.ops())) - fixed), functions)
+        if unfused == set(upstream(results())):
+            return None
         # What hooks fetch is fused apart, so that it changes no bit of what is trained or kept.
         kept = upstream([*results(), *filter(changes_state, draft.ops())])
         others = [op for op in draft.ops() if op not in kept]
         call_regions(draft, find_regions(others, draft.fetches, untouched), functions)
-        draw_faster(draft, list(draft.ops() - in_loops(in_units(draft.ops())) - fixed), functions)
         _update_last(draft, run, core)
+        # A fetch may have turned out to be a feed, or another fetch.
+        draft.fetches = [tf.identity(f) if isinstance(f, tf.Tensor) else f for f in draft.fetches]
     return draft
 
 
