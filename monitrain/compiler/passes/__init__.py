@@ -16,11 +16,12 @@ from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms import FORMS
 from monitrain.compiler.passes.idle_dropout import IdleDropout
 from monitrain.compiler.passes.loop_gradients import LoopGradients
+from monitrain.compiler.passes.sparse_adam import SparseAdam
 from monitrain.compiler.step import Shapes
 from monitrain.graph import Frames, Signature, changes_state, draws, op_of, upstream, walk
 
 # In the order in which they are applied.
-PASSES: list[Pass] = [*FORMS, LoopGradients(), IdleDropout()]
+PASSES: list[Pass] = [*FORMS, LoopGradients(), IdleDropout(), SparseAdam()]
 
 _OPS_PER_MINOR = 50  # One op of a minor pass pays for drafting this many.
 

@@ -8,7 +8,7 @@ from monitrain.compiler import costs
 from monitrain.compiler.draft import Draft, is_unseeded
 from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.step import Shapes
-from monitrain.graph import Frames
+from monitrain.graph import Frames, is_optimizer_update
 
 _LEAST = 200_000  # Elements, which take about a millisecond to draw.
 
@@ -38,6 +38,8 @@ class IdleDropout(Pass):
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         needed = draft.ops()
+        if any(is_optimizer_update(op.type) for op in needed):
+            return  # Training has a rate, and a branch would keep its dropout from being fused.
         for op in ops:
             mask, kept, zero = op.inputs
             if mask.op.type != "GreaterEqual" or mask.op.inputs[0].op.type != "RandomUniform":
@@ -45,7 +47,7 @@ class IdleDropout(Pass):
             noise, rate = mask.op.inputs
             users = [user for t in (mask, noise) for user in t.consumers() if user in needed]
             if len(users) > 2 or {mask, noise} & set(draft.fetches):
-                continue  # A gradient reads the mask too, so this is training.
+                continue  # A gradient reads the mask too.
             with draft.beside(op):
                 is_idle = tf.reduce_all(rate <= 0)
                 size, _ = tf.raw_ops.Switch(data=noise.op.inputs[0], pred=is_idle)
