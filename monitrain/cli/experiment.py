@@ -1,7 +1,6 @@
 """The model, data, parameters and `Config` that a command line describes."""
 
 import dataclasses
-import logging
 import secrets
 import shlex
 import sys
@@ -26,7 +25,6 @@ from monitrain.report.text import plain
 if TYPE_CHECKING:
     from monitrain.trainer import Trainer
 
-logger = logging.getLogger("monitrain")
 
 _LENGTH = {"last_step", "epochs"}
 _FROM_DATA = ("input_shape", "num_classes")
@@ -178,7 +176,10 @@ class _ExperimentFlags:
             if earlier.own.get(name) and _is_safe_to_save(self._users[name]):
                 texts[name] = earlier.own[name]
             elif name in earlier.own and name not in overruled:
-                logger.warning("This run was trained with --%s, which now has its default.", name)
+                raise UsageError(
+                    f"This run was trained with --{name}, whose text is not stored, as it may be a "
+                    "secret. Give it again, so that the model and its data are the same."
+                )
         texts = {name: values for name, values in texts.items() if name not in overruled}
         specs = self._found.specs.items()
         shown = [f"--{k}={spec}" for k, spec in specs if k not in overruled and getattr(earlier, k)]
@@ -219,14 +220,16 @@ class _ExperimentFlags:
 
     def to_save(self, texts: FlagTexts) -> SavedFlags:
         specs = {name: loading.portable(spec) for name, spec in self._found.specs.items()}
-        own = [name for name in self._users_only if name in texts]
+        given = {name: self._users[name] for name in self._users_only if name in texts}
+        own: FlagTexts = {name: [] for name, flag in given.items() if flag.value != flag.default}
+        own |= {name: texts[name] for name, flag in given.items() if _is_safe_to_save(flag)}
         options = {k: texts[k] for k in self._options if k in texts and k not in NOT_SAVED}
         return SavedFlags(
             specs.get("model"),
             specs.get("data"),
             options=options | ({"tf1": ["true"]} if self._found.tf1 else {}),
             params={name: texts[flag] for name, flag in self._flag_of.items() if flag in texts},
-            own={name: texts[name] if _is_safe_to_save(self._users[name]) else [] for name in own},
+            own=own,
         )
 
 

@@ -116,9 +116,10 @@ def test_a_model_files_own_flags_work_and_their_text_is_not_stored(cli):
     assert "hunter2" not in pathlib.Path("a/command.json").read_text()
     for name in ("width", "key"):
         flags.FLAGS[name].unparse()
-    err = cli(f"train {LINE} --run_dir=a --epochs=3").err
+    assert "trained with --key" in cli(f"train {LINE} --run_dir=a --epochs=3", 1).err
+    cli(f"train {LINE} --run_dir=a --epochs=3 --key=")
     assert (line.WIDTH.value, line.EPOCHS.value) == (3, 3)
-    assert err.count("Warning: This run was trained with --key") == 1
+    cli(f"train {LINE} --run_dir=a --epochs=4")  # The key was at its default.
 
 
 @pytest.mark.keras_3
