@@ -7,8 +7,10 @@ from collections.abc import Generator, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from monitrain._tf.compiler import Endpoints, PreparedRun
-from monitrain.compiler.reading import outputs_of
+from monitrain._tf.compiler import PreparedRun
+from monitrain.compiler.draft import Draft
+from monitrain.compiler.reading import outputs_of, runs_in_parallel
+from monitrain.graph import Signature
 
 Batch = dict[tf.Tensor, np.ndarray]
 
@@ -25,8 +27,15 @@ class Puller:
     def __init__(self, session: tf.compat.v1.Session, readers: Sequence[tf.Operation]) -> None:
         self.taken = 0
         self._tensors = outputs_of(readers)
+        draft = Draft(session.graph, Signature((), tuple(op.inputs[0] for op in readers)))
+        with draft.graph.as_default():
+            draft.fetches = [
+                t for pair in zip(readers, draft.fetches, strict=True) for t in _read_here(*pair)
+            ]
+        endpoints = draft.install(session).endpoints([], draft.fetches)
         # A pipeline runs its functions as its first caller does, and inline would be one by one.
-        self._read = PreparedRun(session, Endpoints.of([], self._tensors), inline=False)
+        inline = not any(map(runs_in_parallel, readers))
+        self._read = PreparedRun(session, endpoints, inline=inline)
 
     def pull(self) -> list[np.ndarray]:
         return list(map(np.asarray, self._read.run([])))
@@ -79,3 +88,9 @@ class Puller:
         finally:
             stop.set()
             thread.join()
+
+
+def _read_here(reader: tf.Operation, iterator: tf.Tensor) -> list[tf.Tensor]:
+    """`reader` without its hop to another thread. It keeps the name, which errors give."""
+    structure = {key: reader.get_attr(key) for key in ("output_types", "output_shapes")}
+    return tf.raw_ops.IteratorGetNextSync(iterator=iterator, name=reader.name, **structure)

@@ -63,6 +63,11 @@ def unknown_shapes(step: Step) -> Iterator[str]:
             yield f"{name_and_line(op)} gives batches of unknown size. Batch once, by a constant."
 
 
+def runs_in_parallel(reader: tf.Operation) -> bool:
+    """Whether the reader's pipeline has a function, which TensorFlow may call on many threads."""
+    return any("Map" in kind or "Interleave" in kind for kind in op_types(_pipeline(reader)))
+
+
 def _readers(step: Step) -> list[tf.Operation]:
     ops = dict.fromkeys(op for run in step.runs for op in run.ops)
     return [op for op in ops if op.type == "IteratorGetNext"]
