@@ -102,8 +102,8 @@ def _batch_size(reader: tf.Operation) -> int | None:
         nodes = {node.name: node for node in function.node_def}
         for node in (node for node in nodes.values() if node.op in _BATCHERS):
             size = nodes.get(node_name(node.input[_size_input(node.op)]))
-            is_constant = size is not None and size.op == "Const"
-            sizes.append(tf.make_ndarray(size.attr["value"].tensor) if is_constant else None)
+            value = size.attr["value"].tensor if size and size.op == "Const" else None
+            sizes.append(value and tf.make_ndarray(value))
     distinct = {None if size is None else int(size) for size in sizes}
     return distinct.pop() if len(distinct) == 1 else None
 

@@ -6,6 +6,7 @@ a sum may depend on the threads, so a step is run this way at all times or at no
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ from monitrain.graph import Signature, op_types
 
 _MAX_WORK = 4_000_000
 _MAX_OPS = 2000
-_ARRAYS = (np.ndarray, np.generic)
+_size = operator.attrgetter("size")
 # The time of these follows from the size of their results.
 _DENSE = ops.ALLOWED - {"Einsum"} | ops.DRAWN | {"DenseToDenseSetOperation", "InTopKV2"}
 
@@ -116,9 +117,11 @@ class SerialRunner:
 
         def call(values: Sequence[Any], metadata: Any) -> list[Any] | None:
             assert limit_threads
-            for value, limit in zip(values, limits, strict=True):
-                if not isinstance(value, _ARRAYS) or value.size > limit:
+            try:
+                if any(map(operator.gt, map(_size, values), limits)):
                     return None
+            except AttributeError:  # It is no array, but something that only `Session.run` takes.
+                return None
             limit_threads(1)
             try:
                 results = prepared(values, metadata)

@@ -103,6 +103,11 @@ class ArraySource(Source):
         return filled
 
     def advance(self, n: int) -> None:
+        # Within an epoch, as most steps are, there are no spans to work out.
+        if self._offset + (n + 1) * self._size < self._length and self._options.allows(self._epoch):
+            self._offset += n * self._size
+            self.consumed += n
+            return
         for span in self._spans(n):
             self._epoch, self._offset = self._wrapped(
                 span.epoch, span.offset + span.batches * span.size

@@ -210,6 +210,6 @@ def test_every_path_and_a_resume_give_a_plain_loops_weights(seed, tmp_path, monk
         monkeypatch.setattr(plan, "_SECS_SAVED_PER_OP", 1.0)
         for name, value in in_a_session(make, data, mt.Session).items():
             np.testing.assert_allclose(value, expected[name], rtol=1e-3, atol=1e-5, err_msg=name)
-        assert made[0].compiled_runs > 100
+        assert max(run.compiled_runs for run in made) > 100
     if seed % 4 == 0:
         assert same_bits(train(fast=False)[1], expected)

@@ -62,7 +62,11 @@ class XlaRun:
 
     def _run_first(self, values: Sequence[Any]) -> list[Any]:
         self._variables = variables = WrittenVariables(self._session, self._step)
-        before = variables.read()
+        try:
+            before = variables.read()
+        except tf.errors.FailedPreconditionError:
+            self.fallback = "A variable that the run writes has no value yet."
+            return self._prepare(self._run.feeds, [*self._tensors, *self._targets]).run(values)
         fetches = [*self._tensors, *self._drawn, *self._targets]
         found = list(map(np.array, self._prepare(self._run.feeds, fetches).run(values)))
         results, draws = found[: len(self._tensors)], found[len(self._tensors) :]
