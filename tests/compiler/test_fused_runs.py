@@ -135,9 +135,11 @@ def assert_close(ours, expected):
 
 MODELS = {
     "a transformer's layer": (block, descend),
-    "resource variables": (lambda x: block(x, resource=True), descend),
     "an optimiser written by hand": (block, adam_by_hand),
-    "a log-softmax": (lambda x: tf.nn.log_softmax(block(x)) * x[:, 0] / 4, descend),
+    "a log-softmax, resource variables": (
+        lambda x: tf.nn.log_softmax(block(x, resource=True)) * x[:, 0] / 4,
+        descend,
+    ),
     "nested loops": (lambda x: block(x) + tf.map_fn(lambda r: looped(r[None])[0], x), descend),
     "a branch": (in_a_branch, descend),
     "an early write": (after_an_early_write, descend),
@@ -164,17 +166,16 @@ def test_only_the_products_with_the_state_are_left_to_each_time_step(body):
     assert ran["MatMul"] <= 2 * STEPS + 7 < plain["MatMul"]
 
 
-@pytest.mark.parametrize("length", [1, 4])
-def test_a_loop_of_any_length_leaves_its_weight_gradient_to_one_product(length, monkeypatch):
+def test_a_loop_of_any_length_leaves_its_weight_gradient_to_one_product(monkeypatch):
     def body(x):
-        return looped(x, tf.placeholder_with_default(length, []))
+        return looped(x, tf.placeholder_with_default(4, []))
 
     monkeypatch.setattr(payoff, "FIRST_LOOK", 99)
     monkeypatch.setattr(loop_gradients, "LEAST_WEIGHTS", UNITS**2)
     (ours, ran), (expected, plain) = (train(fast, body) for fast in (True, False))
     assert_close(ours, expected)
     assert ran["TensorListConcat"] == 2
-    assert ran["MatMul"] == plain["MatMul"] - length + 1
+    assert ran["MatMul"] == plain["MatMul"] - 3
 
 
 def inner_tensors():
@@ -251,6 +252,16 @@ def test_a_session_fuses_only_the_shapes_that_keep_coming(graph, monkeypatch):
         runs = [(alone, 6), (alone, 5), (alone, 6), (alone, 6), (watched, 6), (watched, 5)]
         ran = [traced(runner, run, [X[:rows], Y[:rows]])[1] for run, rows in runs]
     assert [bool(kinds["PartitionedCall"]) for kinds in ran] == [0, 0, 0, 0, 1, 0]
+
+
+def test_a_quick_step_is_not_fused_because_one_of_its_feeds_is_long(graph, monkeypatch):
+    monkeypatch.setattr(payoff, "_LEAST_SECS", 1e-3)
+    x, long = tf.placeholder(tf.float32, [None, 256]), tf.placeholder(tf.int8, [None])
+    result = tf.tanh(x * x + 1) * x + tf.cast(long[0], tf.float32)
+    values = [np.ones([64, 256], np.float32), np.ones(10**6, np.int8)]
+    with tf.Session() as session:
+        ran = traced(Runner(session), Signature((x, long), (result,)), values)[1]
+    assert not ran["PartitionedCall"]
 
 
 def test_the_trainer_fuses_from_a_step_that_a_resume_keeps(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ logger = logging.getLogger("monitrain")
 Call: TypeAlias = Callable[[Sequence[Any], tf.compat.v1.RunMetadata | None], list[Any]]
 
 _MAX_COPIED = 250_000  # Elements. `Session.run` is slower to call, but hands results over uncopied.
+_FEW_OPS = 128
 _SESSION_HANDLE_OPS = {"GetSessionHandle", "GetSessionHandleV2", "GetSessionTensor"}
 
 
@@ -33,6 +34,10 @@ def supports(signature: Signature, graph: tf.Graph) -> bool:
         and all(feed.graph is graph and graph.is_feedable(feed) for feed in signature.feeds)
         and not any(op.type in _SESSION_HANDLE_OPS for op in ops + users)
     )
+
+
+def _unknown_sizes(tensor: tf.Tensor) -> int:
+    return tensor.shape.as_list().count(None) if tensor.shape.rank else 0
 
 
 def _or_else(plain: Any, choose: Callable[..., Any], *arguments: Any) -> Any:
@@ -85,7 +90,9 @@ class SessionCall:
 
     def _prepare(self, work: passes.Work, shapes: Shapes, options: bytes) -> Call | None:
         session, run = self._session, self._run
-        if not work and costs.elements(self._tensors, shapes) > _MAX_COPIED:
+        # Two unknown sizes are too many to guess, and a small run gains most from being prepared.
+        sized = [t for t in self._tensors if len(run.ops) > _FEW_OPS or _unknown_sizes(t) < 2]
+        if not work and costs.elements(sized, shapes) > _MAX_COPIED:
             return None
         inline = not (options or session.sess_str) and costs.runs_inline(run, shapes, self._config)
         prepare = functools.partial(PreparedRun, session, inline=inline, options=options)

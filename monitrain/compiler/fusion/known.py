@@ -21,6 +21,12 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "GreaterEqual": np.greater_equal,
     "LogicalAnd": np.logical_and,
 }
+_MEASURES: dict[str, Callable[..., Any]] = {
+    "Shape": list,
+    "ShapeN": list,
+    "Size": np.prod,
+    "Rank": len,
+}
 _ON_SHAPES = names(
     """
     BroadcastArgs BroadcastGradientArgs Cast ConcatOffset ConcatV2 DynamicStitch Equal ExpandDims
@@ -54,11 +60,11 @@ class Folder:
     def results(self, op: tf.Operation, inputs: Sequence[Any]) -> list[np.ndarray] | None:
         """The outputs of `op`, given tensors and `Known`s as inputs. None if the run must tell."""
         kind, types = op.type, [tensor.dtype for tensor in op.outputs]
-        if kind in ("Shape", "ShapeN", "Size", "Rank"):
+        if kind in _MEASURES:
             shapes = list(map(shape_of, inputs))
             if not all(shape.is_fully_defined() for shape in shapes):
                 return None
-            measure = {"Size": np.prod, "Rank": len}.get(kind, list)
+            measure = _MEASURES[kind]
             return [np.array(measure(s.as_list()), types[0].as_numpy_dtype) for s in shapes]
         if not inputs or not all(isinstance(value, Known) for value in inputs):
             return None

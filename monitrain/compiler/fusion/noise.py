@@ -5,7 +5,7 @@ a cheaper generator. One with a seed is left as it is.
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import tensorflow as tf
 
@@ -30,18 +30,17 @@ def draw_faster(draft: Draft, ops: Iterable[tf.Operation], functions: Functions)
             continue
         shape = old.shape.as_list()
         with draft.beside(op), tf.control_dependencies([tf.identity(op.inputs[0])]):
-            if is_keyed:
-                draw, inputs = _keyed, list(op.inputs[1:3])
-            else:
-                low, high = tf.constant(0, tf.int64), tf.constant(tf.int64.max, tf.int64)
-                start = tf.raw_ops.RandomUniformInt(
-                    shape=tf.zeros([0], tf.int32), minval=low, maxval=high
-                )
-                draw, inputs = _splitmix, [start]
+            draw: Callable[..., tf.Tensor] = _keyed if is_keyed else _splitmix
+            inputs = list(op.inputs[1:3]) if is_keyed else [_random_start()]
             key = (op.type, *shape)
             if key not in functions:
                 functions[key] = compiled(functools.partial(draw, shape), inputs)
             draft.replace(op, [functions[key](*inputs)])
+
+
+def _random_start() -> tf.Tensor:
+    low, high = tf.constant(0, tf.int64), tf.constant(tf.int64.max, tf.int64)
+    return tf.raw_ops.RandomUniformInt(shape=tf.zeros([0], tf.int32), minval=low, maxval=high)
 
 
 def _keyed(shape: list[int], key: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:

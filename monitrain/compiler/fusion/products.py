@@ -27,17 +27,18 @@ Step = TypeVar("Step")
 def join_products(draft: Draft, find_ops: Callable[[], Collection[tf.Operation]]) -> None:
     """Rewrite the products among `find_ops()`, which gives the ops to work on as they now stand."""
     stacks = _Stacks()
-    ops = find_ops()
-    for total, terms in _sums(ops).items():
+    for total, terms in _sums(find_ops()).items():
         _join_terms(draft, total, terms, stacks)
     groups = collections.defaultdict(list)
     for op in _in_step_order(op for op in find_ops() if _is_small_product(op, transpose_a=False)):
         groups[op.inputs[1], op.get_attr("transpose_b"), _dims(op.inputs[0])[0]].append(op)
     for (_, is_gradient, _), group in groups.items():
         if len(group) >= LEAST_STEPS:
-            join = _join_input_gradients if is_gradient else _join_inputs
             with tf.name_scope(f"{group[0].name}/joined"):
-                draft.replace_tensors(join(group, find_ops, stacks))
+                if is_gradient:
+                    draft.replace_tensors(_join_input_gradients(group, find_ops(), stacks))
+                else:
+                    draft.replace_tensors(_join_inputs(group, stacks))
 
 
 class _Stacks:
@@ -143,9 +144,7 @@ def _joins_columns(op: tf.Operation) -> bool:
     )
 
 
-def _join_inputs(
-    group: list[tf.Operation], _: object, stacks: _Stacks
-) -> dict[tf.Tensor, tf.Tensor]:
+def _join_inputs(group: list[tf.Operation], stacks: _Stacks) -> dict[tf.Tensor, tf.Tensor]:
     """Multiply the first columns for all steps at once, if no step's product leads to them."""
     first, *rest = _side_by_side([op.inputs[0] for op in group])
     later = downstream(group)
@@ -165,20 +164,21 @@ def _join_inputs(
 
 
 def _join_input_gradients(
-    group: list[tf.Operation], find_ops: Callable[[], Collection[tf.Operation]], stacks: _Stacks
+    group: list[tf.Operation], ops: Collection[tf.Operation], stacks: _Stacks
 ) -> dict[tf.Tensor, tf.Tensor]:
     """Compute each range of columns that is read on its own, and at once if no step needs it."""
-    ops, weights = find_ops(), group[0].inputs[1]
+    weights = group[0].inputs[1]
     readers = collections.defaultdict(list)
     for op in group:
         users = [user for user in op.outputs[0].consumers() if user in ops]
-        ranges = list(map(_columns_taken, users))
-        if not users or None in ranges:
+        ranges = list(filter(None, map(_columns_taken, users)))
+        if len(ranges) < max(1, len(users)):
             readers[0, _dims(weights)[0]].append((op.outputs[0], op.inputs[0]))
         else:
             for user, columns in zip(users, ranges, strict=True):
                 readers[columns].append((user.outputs[0], op.inputs[0]))
-    moved, joined = {}, False
+    moved: dict[tf.Tensor, tf.Tensor] = {}
+    joined = False  # A second joined range might wait for the first, and the first for it.
     for (start, stop), pairs in sorted(readers.items()):
         # Sliced last, or the session would undo the transposition, and repeat it at each step.
         columns = tf.transpose(weights)[:, start:stop]

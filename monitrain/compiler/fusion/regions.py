@@ -228,7 +228,9 @@ def _region(
 ) -> Region:
     """The region that makes `outputs`, in an order that is the same in every process."""
     outputs = sorted(outputs, key=lambda t: (t.op.type, t.shape.as_list(), len(t.name), t.name))
-    own, ops, inputs = set(outputs), {}, {}
+    own = set(outputs)
+    ops: dict[tf.Operation, None] = {}
+    inputs: dict[tf.Tensor, None] = {}
     pending = [(tensor, False) for tensor in reversed(outputs)]
     while pending:
         tensor, is_ready = pending.pop()

@@ -58,7 +58,7 @@ def fused_draft(
         unfused = set(upstream(results()))
         join_products(draft, free_ops)
         call_regions(draft, find_regions(upstream(results()), results(), untouched), functions)
-        draw_faster(draft, list(draft.ops() - in_loops(in_units(draft.ops())) - fixed), functions)
+        draw_faster(draft, set(draft.ops()) - in_loops(in_units(draft.ops())) - fixed, functions)
         if unfused == set(upstream(results())):
             return None
         # What hooks fetch is fused apart, so that it changes no bit of what is trained or kept.

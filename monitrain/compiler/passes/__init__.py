@@ -24,6 +24,7 @@ from monitrain.graph import Frames, Signature, changes_state, draws, op_of, upst
 PASSES: list[Pass] = [*FORMS, LoopGradients(), IdleDropout(), SparseAdam()]
 
 _OPS_PER_MINOR = 50  # One op of a minor pass pays for drafting this many.
+_MOST_OPS_FOR_MINOR = 1500  # Drafting more would slow a short job by over half a second.
 
 Work: TypeAlias = tuple[tuple[Pass, tuple[tf.Operation, ...]], ...]  # Passes, each with its ops.
 
@@ -65,7 +66,8 @@ def choose(run: Signature, offered: Work, shapes: Shapes) -> Work:
 def _pays(work: Work, core: Collection[tf.Operation]) -> bool:
     """Whether the minor passes are worth a draft, or get one anyway. Hooks' ops do not count."""
     inside = [p for p, ops in work for op in ops if op in core]
-    return not all(p.is_minor for p in inside) or len(inside) * _OPS_PER_MINOR >= len(core)
+    most = min(len(inside) * _OPS_PER_MINOR, _MOST_OPS_FOR_MINOR)
+    return len(core) <= most or not all(p.is_minor for p in inside)
 
 
 def names(

@@ -11,8 +11,8 @@ from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.step import Shapes
 from monitrain.graph import Frames
 
-LEAST_WEIGHTS = 400_000  # Smaller sums stay in the cache, and keep a second core busy.
-MOST_ROWS = 64
+LEAST_WEIGHTS = 100_000
+MOST_ROWS = 64  # With more, each iteration's product is efficient as it is.
 
 
 class LoopGradients(Pass):
