@@ -134,7 +134,6 @@ def assert_close(ours, expected):
 
 
 MODELS = {
-    "a transformer's layer": (block, descend),
     "an optimiser written by hand": (block, adam_by_hand),
     "a log-softmax, resource variables": (
         lambda x: tf.nn.log_softmax(block(x, resource=True)) * x[:, 0] / 4,

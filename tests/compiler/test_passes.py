@@ -67,13 +67,13 @@ def test_a_pass_follows_the_fed_shapes_and_leaves_the_graph_alone(graph, x):
 def test_a_traced_run_shows_the_new_ops_and_not_the_old(x):
     count, hidden = tf.Variable(0, use_resource=False), tf.tanh(x)
     with tf.control_dependencies([hidden]):
-        signature = Signature((x,), (count.assign_add(1),))
+        signature = Signature((x,), (count.assign_add(1), hidden))
     options, metadata = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE), tf.RunMetadata()
     unoptimised = tf.ConfigProto()
     unoptimised.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.Session(config=unoptimised) as session:
         session.run(count.initializer)
-        assert Runner(session).run(signature, [ROWS], options, metadata) == [1]
+        assert Runner(session).run(signature, [ROWS], options, metadata)[0] == 1
     ran = {node.node_name.split("/")[-1] for node in metadata.step_stats.dev_stats[0].node_stats}
     assert "Sin" in ran
     assert "Tanh" not in ran
