@@ -56,7 +56,7 @@ def plan_step(step: Step, config: tf.compat.v1.ConfigProto | None = None) -> Pla
     ops = [op for run in step.runs for op in run.ops]
     types = op_types(ops)
     one_by_one = [*reading.tied_to_the_step(step), *_needs_single_steps(ops, types)]
-    if found := (*one_by_one, *reading.unknown_shapes(step), *obstacles(step, config)):
+    if found := (*one_by_one, *reading.irregular(step), *obstacles(step, config)):
         return Plan("step" if one_by_one else "loop", found[0], 0, applied, found)
     if is_small and costs.work(step.runs, step.shapes) > _WORK_PER_OP * len(types):
         reason = (

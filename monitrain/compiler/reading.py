@@ -26,7 +26,7 @@ _BATCHERS |= {"PaddedBatchDataset", "PaddedBatchDatasetV2"}
 
 def fed(step: Step) -> Step:
     """`step`, with a feed for each output of the readers that may run ahead of it."""
-    readers = tuple(op for op in _readers(step) if _why_in_place(op) is None)
+    readers = tuple(op for op in _readers(step) if _why_in_place(op, step) is None)
     if not readers:
         return step
     runs = tuple(
@@ -49,14 +49,18 @@ def outputs_of(readers: Any) -> list[tf.Tensor]:
 
 def tied_to_the_step(step: Step) -> Iterator[str]:
     """Why each of the readers that `fed` leaves in place has to run with its own step."""
-    return (f"{name_and_line(op)} {why}" for op in _readers(step) if (why := _why_in_place(op)))
+    return (
+        f"{name_and_line(op)} {why}" for op in _readers(step) if (why := _why_in_place(op, step))
+    )
 
 
-def unknown_shapes(step: Step) -> Iterator[str]:
-    """Why the shapes that `fed` gave `step` are only a guess."""
+def irregular(step: Step) -> Iterator[str]:
+    """Why the batches that `fed` gave `step` may not fit rows of numbers in its shapes."""
     for op in step.readers:
         shapes = [tensor.shape for tensor in op.outputs]
-        if not all(shape[1:].is_fully_defined() for shape in shapes):
+        if not all(tensor.dtype.is_numeric or tensor.dtype.is_bool for tensor in op.outputs):
+            yield f"{name_and_line(op)} gives strings or sparse values. Map them to dense numbers."
+        elif not all(shape[1:].is_fully_defined() for shape in shapes):
             text = "gives examples whose size may vary. Pad them to one, or use `tf.ensure_shape`."
             yield f"{name_and_line(op)} {text}"
         elif not all(shape.is_fully_defined() for shape in shapes) and not _batch_size(op):
@@ -73,12 +77,14 @@ def _readers(step: Step) -> list[tf.Operation]:
     return [op for op in ops if op.type == "IteratorGetNext"]
 
 
-def _why_in_place(reader: tf.Operation) -> str | None:
+def _why_in_place(reader: tf.Operation, step: Step) -> str | None:
     if reader.inputs[0].op.type not in ITERATORS or reader.control_inputs:
         return (
             "reads an iterator that is chosen by a handle, or reads it in a branch or after other "
             "ops. Call `get_next` on the iterator itself, at the top of the graph."
         )
+    if any(tensor in step.shapes for tensor in reader.outputs):
+        return "gives a batch of which a part is fed. Feed all of it, or none."
     if not _SEES_TRAINING.isdisjoint(op_types(_pipeline(reader))):
         return (
             "reads a pipeline that runs Python or reads variables, and so may look at the weights. "

@@ -40,7 +40,7 @@ def runner_for(
 def with_input_fed(session: tf.compat.v1.Session, step: Step) -> Step:
     """`step`, fed its iterators' batches if that lets it run on one thread."""
     fed = reading.fed(step)
-    is_sure = fed.readers and not any(reading.unknown_shapes(fed))
+    is_sure = fed.readers and not any(reading.irregular(fed))
     return fed if is_sure and suits(fed, session_config(session)) else step
 
 
@@ -98,6 +98,8 @@ class SerialRunner:
         self, signature: Signature, values: Sequence[Any], options: Any = None, metadata: Any = None
     ) -> list[Any]:
         call = self._call(signature, b"" if options is None else options.SerializeToString())
+        if metadata is not None:
+            metadata.Clear()
         if call and (found := call(values, None if options is None else metadata)) is not None:
             return found
         return self._runner.run(signature, values, options, metadata)

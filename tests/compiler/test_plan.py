@@ -46,7 +46,11 @@ def reshaped_then_updated(x):
 
 
 def reading(change):
-    return lambda x: tf.data.make_one_shot_iterator(change(tf.data.Dataset.range(9))).get_next() + 1
+    def read(x):
+        iterator = tf.data.make_one_shot_iterator(change(tf.data.Dataset.range(9)))
+        return tf.identity(iterator.get_next())
+
+    return read
 
 
 CASES = [
@@ -89,6 +93,7 @@ CASES = [
     (lambda x: tf.Variable(1.0, use_resource=False, name="old") * x, "xla", "dense"),
     (reshaped_then_updated, "loop", "use_resource"),
     (reading(lambda rows: rows.batch(2)), "xla", "dense"),
+    (reading(lambda rows: rows.map(tf.as_string)), "loop", "gives strings"),
     (reading(lambda rows: rows.map(tf.range).padded_batch(2)), "loop", "size may vary"),
     (reading(lambda rows: rows.batch(2).unbatch().batch(3)), "loop", "unknown size"),
     (reading(lambda rows: rows.map(lambda n: tf.py_func(abs, [n], tf.int64))), "step", "Python"),

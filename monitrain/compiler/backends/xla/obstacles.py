@@ -41,8 +41,9 @@ def obstacles(
     every_op = [op for run in step.runs for op in run.ops]
     count = len(op_types(every_op))
     found = list(_in_the_session(every_op, config))
-    if any(not (feed.dtype.is_numeric or feed.dtype.is_bool) for feed in step.shapes):
-        found.append("The step's input holds strings. Turn them into numbers beforehand.")
+    given = (feed for feed in step.shapes if feed.op not in step.readers)
+    if any(not (feed.dtype.is_numeric or feed.dtype.is_bool) for feed in given):
+        found.append("The step is fed strings. Turn them into numbers before feeding them.")
     if count > _MAX_OPS:
         found.append(f"The step has {count:,} ops. Only up to {_MAX_OPS:,} compile quickly.")
     if count > _MAX_OPS or any(op.type == "LoopCond" for op in every_op):
