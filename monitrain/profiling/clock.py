@@ -30,7 +30,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.seconds: dict[tuple[str, str], float] = collections.defaultdict(float)
-        self._kept = self.seconds.copy()
+        self._kept: dict[tuple[str, str], float] = self.seconds.copy()
         self.spans: list[Span] = []
         self._current, self._since = (PYTHON, ""), time.perf_counter()
         self._offset = time.time() - self._since
