@@ -20,7 +20,9 @@ def marked(page):
     return pytest.param(page, marks=pytest.mark.keras_3 if "import keras" in code_of(page) else ())
 
 
-@pytest.mark.parametrize("page", map(marked, filter(code_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [marked(p) for p in PAGES if code_of(p)], ids=lambda page: page.name
+)
 def test_the_code_runs(page, tmp_path):
     # A page may turn eager mode off, so it gets a process, from one that has TensorFlow loaded.
     context = multiprocessing.get_context("forkserver")

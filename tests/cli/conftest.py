@@ -40,6 +40,7 @@ def cli(tmp_path, monkeypatch, capfd):
     """Runs a command line in this process, in a directory that holds line.py."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    sys.modules.pop("line", None)  # Another test may have loaded a file of this name.
     (tmp_path / "line.py").write_text(LINE)
     known = set(flags.FLAGS)
 

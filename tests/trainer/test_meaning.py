@@ -13,7 +13,8 @@ v1 = tf.compat.v1
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_generator_sees_the_weights_of_the_step_before(compiled, tmp_path):
+def test_a_generator_sees_the_weights_of_the_step_before(compiled, tmp_path, monkeypatch):
+    monkeypatch.setattr("monitrain.compiler.plan._SECS_SAVED_PER_OP", 1.0)  # Compiles single steps.
     keeper, lags = mt.hooks.Hook(every_steps=10**9), []
 
     def rollouts():  # It cannot even start before there is a session.
