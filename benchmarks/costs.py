@@ -1,5 +1,6 @@
 """What a run costs apart from its steps. Each function takes a `Job` and whose turn it is."""
 
+import multiprocessing
 import time
 
 import numpy as np
@@ -34,14 +35,11 @@ def short_run(job: Job, who: str, last_step: int = 1) -> float:
 
 
 def resume(job: Job, who: str) -> float:
-    """The same for one more step of a long run, which the Trainer has to compile at once."""
-    with tf.Graph().as_default():
-        job.build()
-        with v1.Session() as sess:
-            sess.run(v1.global_variables_initializer())
-            sess.run(v1.train.get_global_step().assign(10**6))
-            v1.train.Saver().save(sess, str(job.directory / "model.ckpt"), 10**6)
-    return short_run(job, who, 10**6 + 1)
+    """The same for one more step of a run that is past the step from which it is compiled."""
+    first = multiprocessing.get_context("fork").Process(target=short_run, args=(job, who, job.warm))
+    first.start()
+    first.join()
+    return short_run(job, who, job.warm + 1)
 
 
 def inference(job: Job, who: str, task: str) -> float:

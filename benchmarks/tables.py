@@ -50,7 +50,7 @@ STEPS = {
     "mlp-wide": (100, 200),
     "cnn-batch-norm": (100, 100),
     "lstm": (100, 200),
-    "embedding": (200, 2000),
+    "embedding": (2400, 2000),
     "transformer": (100, 100),
     "300-variables": (100, 200),
 }

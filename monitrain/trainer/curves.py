@@ -8,7 +8,7 @@ import numpy as np
 from tensorflow.compat import v1
 
 from monitrain.compiler.runner import Runner
-from monitrain.graph import state_read, state_written, upstream, variable_ops
+from monitrain.graph import PYTHON_OPS, state_read, state_written, upstream, variable_ops
 from monitrain.hooks.base import BuiltinHook
 from monitrain.hooks.summaries import open_writer
 from monitrain.measures import measures
@@ -134,7 +134,12 @@ def _changed_by(fetches: Any, program: Program, *, totals: bool = False) -> str 
     """
     flatten, feeds = program.checker.flatten, program.feeds
     own = upstream(flatten(program.runs[program.observed]), feeds)
-    written = state_written(op for op in upstream(flatten(fetches), feeds) if op not in own)
+    extra = [op for op in upstream(flatten(fetches), feeds) if op not in own]
+    # A Python function that takes no input gives the next of something, perhaps training's.
+    sources = [op.name for op in extra if op.type in PYTHON_OPS and not op.inputs]
+    if sources and any(op.type in PYTHON_OPS for op in program.ops):
+        return f"the Python state behind {sources[0]}"
+    written = state_written(extra)
     if not written:
         return None
     variables = program.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)

@@ -151,3 +151,15 @@ def test_a_recovery_at_the_last_step_trains_up_to_it_again():
     options = config(last_step=5, save_every_steps=3)
     result = mt.Trainer(classifier, options, hooks=[Acts(5, fail_once)]).train(blobs())
     assert (result.step, result.stop_reason, failures) == (5, "last_step", [])
+
+
+def test_logging_does_not_use_up_a_python_source_that_training_reads():
+    def build():
+        numbers = itertools.count(1)
+        first, second = (v1.py_func(numbers.__next__, [], tf.int64) for _ in range(2))
+        total = v1.get_variable("total", initializer=np.int64(0))
+        return mt.Model(inputs={}, train_op=total.assign_add(first), metrics={"next": second})
+
+    trainer = mt.Trainer(build, config(last_step=4, log_every_steps=1))
+    trainer.train(None)
+    assert trainer.variables()["total"] == 1 + 2 + 3 + 4
