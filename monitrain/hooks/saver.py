@@ -90,7 +90,7 @@ class CheckpointSaverHook(BuiltinHook, v1.train.CheckpointSaverHook):
         return self._restored
 
     def resume_in(self, session: v1.Session) -> None:
-        """In a session that others made, which may have initialised over what this directory holds."""
+        """In a session that others made, which may have initialised over the saved values."""
         self.open(session.graph)
         saved = list_checkpoints(self.directory)
         step = session.run(find_global_step(session.graph))
