@@ -70,7 +70,7 @@ def decode(text: bytes, blob: bytes) -> dict[str, Any]:
 
     def array(start: int, dtype: str | None) -> np.ndarray:
         stream.seek(start)
-        value = np.lib.format.read_array(stream, allow_pickle=False, max_header_size=len(blob))
+        value = np.load(stream, allow_pickle=False, max_header_size=len(blob))
         return value.view(dtype) if dtype else value
 
     def revive(value: dict[str, Any]) -> Any:
