@@ -69,3 +69,18 @@ def test_a_schedule_falls_on_the_same_steps_wherever_it_starts(every, start, ext
             fired.append(step)
             schedule.restart(step)
     assert fired == [step for step in range(start + 1, 60) if step % every == 0 or step == extra]
+
+
+def test_processes_forked_after_the_imports_draw_their_own_random_numbers():
+    code = """
+        import os
+        import tensorflow as tf
+        import monitrain.cli.train, monitrain.sweeps.worker, monitrain.trainer.tasks
+        for _ in range(2):
+            if not os.fork():
+                with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                    print(session.run(tf.random.uniform([], dtype=tf.float64)), flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert len(set(start_python(code).communicate()[0].split())) == 2

@@ -12,8 +12,9 @@ from tensorflow.python.ops import session_ops
 
 from monitrain._tf.graph import editing
 
-with ops.Graph().as_default():  # Read from a tensor, as `monitrain run` makes them of a subclass.
-    SymbolicTensor = type(ops.convert_to_tensor(0))
+# `monitrain run` makes a graph's tensors of a subclass. Building one here to find that out would
+# start TensorFlow's random numbers, which every process forked later would then repeat.
+SymbolicTensor = getattr(ops.SymbolicTensor, "exact_type", ops.SymbolicTensor)
 TensorHandle = session_ops.TensorHandle
 Build = Callable[[list[Any]], Any]
 

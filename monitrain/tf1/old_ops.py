@@ -30,6 +30,7 @@ def _new_tensor(cls: type, op: Any, value_index: int, dtype: Any, unique_id: Any
 
 def restore() -> None:
     ops.SymbolicTensor.__new__ = staticmethod(_new_tensor)
+    ops.SymbolicTensor.exact_type = Tensor
     gen_nn_ops.conv2d_backprop_input = _with_batch_size(gen_nn_ops.conv2d_backprop_input)
 
 
