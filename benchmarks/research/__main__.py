@@ -20,7 +20,8 @@ MODELS = [*SIX, "text_cnn", "audio_cnn", "speech_cnn", "mlp_2017"]
 STOCK = functools.partial(timing.in_session, ours=False)
 # Contenders that can share a process, with that process's oneDNN setting.
 PROCESSES = [
-    ("0", {"stock, oneDNN off": STOCK}),
+    # oneDNN joins ops under other names, which would hide them from the count of arithmetic.
+    ("0", {"stock, oneDNN off": STOCK, "arithmetic alone": timing.arithmetic_limit}),
     (
         "1",
         {
@@ -28,7 +29,6 @@ PROCESSES = [
             "session": functools.partial(timing.in_session, ours=True),
             "Trainer": timing.in_trainer,
             "Trainer, bfloat16": functools.partial(timing.in_trainer, mixed_precision=True),
-            "arithmetic alone": timing.arithmetic_limit,
         },
     ),
     ("1", {"PyTorch": timing.in_torch} if importlib.util.find_spec("torch") else {}),
