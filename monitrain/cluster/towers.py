@@ -92,7 +92,9 @@ def _columns(model: Model, needed: Collection[tf.Operation]) -> list[tf.Tensor]:
     for name, tensor in model.inputs.items():
         if not any(part.op in needed for part in tf.nest.flatten(tensor, expand_composites=True)):
             continue
-        if not isinstance(tensor, tf.Tensor) or (tensor.shape.rank and tensor.shape[0] is not None):
+        if not isinstance(tensor, tf.Tensor) or (
+            tensor.shape.rank and tensor.shape[:1].is_fully_defined()
+        ):
             raise UsageError(
                 f"With devices > 1 the input {name!r} is split by rows, so it must be a dense "
                 "tensor whose first dimension is None."

@@ -39,7 +39,7 @@ def terms_of(losses: Sequence[tf.Tensor], batch: Collection[tf.Tensor]) -> Terms
     forward = upstream(losses)
     of_batch = downstream(batch, forward, control=False)
     of_values = downstream(batch, [op for op in forward if op.type not in _SIZES], control=False)
-    sizes = {None, *(tensor.shape[0] for tensor in batch if tensor.shape.rank)}
+    sizes = {None, *(tensor.shape.as_list()[0] for tensor in batch if tensor.shape.rank)}
 
     def has_rows(tensor: tf.Tensor) -> bool:
         rows = tensor.shape.as_list()[0] if tensor.shape.rank else 1

@@ -72,7 +72,7 @@ class _Totals:
 
     def join(self, rows: tf.Tensor) -> tf.Tensor:
         """The `rows` of the step's batches, one after another."""
-        empty = tf.zeros([0, *rows.shape[1:]], rows.dtype)
+        empty = tf.zeros([0, *rows.shape.as_list()[1:]], rows.dtype)
         return self._keep(rows, empty, lambda earlier, new: tf.concat([earlier, new], 0))
 
     def mean(self, value: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:

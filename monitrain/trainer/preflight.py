@@ -95,7 +95,8 @@ def declared(program: Program, hooks: Iterable[HookEntry]) -> dict[HookEntry, Re
 
 
 def _zeros(tensor: tf.Tensor) -> np.ndarray:
-    shape = [1 if size is None else size for size in (tensor.shape if tensor.shape.rank else ())]
+    sizes = tensor.shape.as_list() if tensor.shape.rank else []
+    shape = [1 if size is None else size for size in sizes]
     return np.full(shape, b"" if tensor.dtype == tf.string else 0, tensor.dtype.as_numpy_dtype)
 
 
@@ -110,7 +111,7 @@ def _scan(
     if not columns:
         return
     rows = batch_size
-    if not checker.rules and all(t.shape.rank is None or t.shape[0] is None for t in columns):
+    if not checker.rules and all(not t.shape[:1].is_fully_defined() for t in columns):
         rows = max(rows, _SCAN_BYTES // sum(max(1, c[:1].nbytes) for c in columns.values()))
     length = len(next(iter(columns.values())))
     for start in range(0, length, rows):

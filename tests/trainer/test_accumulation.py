@@ -125,3 +125,14 @@ def test_a_masked_mean_over_several_devices_is_the_whole_batchs(reduction):
     np.testing.assert_allclose(three.history["train/loss"], one.history["train/loss"], 1e-5)
     for name in ("table", "w"):
         np.testing.assert_allclose(shared[name], weights[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 6, "accumulate": 2}, {"devices": 2}])
+def test_batches_are_combined_with_the_shapes_of_tensorflow_1(options):
+    params, whole = {"reduction": "masked"}, {"batch_size": 12}
+    v1.disable_v2_tensorshape()
+    try:
+        combined = train(tagger, WORDS, params, **whole | options)
+    finally:
+        v1.enable_v2_tensorshape()
+    assert_alike(combined, train(tagger, WORDS, params, **whole))

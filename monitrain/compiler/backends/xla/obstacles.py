@@ -95,7 +95,8 @@ def _in_ops(every_op: Iterable[tf.Operation]) -> Iterator[Finding]:
         elif may_wait(op.type):
             continue  # The plan names it, as it rules out blocks of any kind.
         elif op.type not in ops.ALLOWED:
-            yield op, f"is a {op.type} op, which XLA runs slowly or differently. Do without it."
+            why = "which XLA runs slowly or differently. Only a step without one is compiled."
+            yield op, f"is a {op.type} op, {why}"
         elif op.type == "Const" and op.outputs[0].shape.num_elements() > _MAX_CONSTANT:
             yield op, "is a large Const, which compiles slowly. Make it a variable."
         elif not ops.allows_types(op):
