@@ -49,6 +49,12 @@ def abandon(session: v1.Session) -> None:
         session.close()
 
 
+def knock(task: Task) -> None:
+    """Raise `OSError` if nobody listens there. TensorFlow is slow and noisy to find that out."""
+    host, _, port = task.address.rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), _CALL_SECS).close()
+
+
 def pack(note: Mapping[str, Any]) -> bytes:
     return b"\n".join(encode(note))
 
@@ -87,9 +93,8 @@ class Notes:
 
     def _run(self, fetch: Any, feeds: Mapping[Any, Any]) -> Any:
         try:
-            if self._target is None:  # TensorFlow is slow and noisy to find that nobody listens.
-                host, _, port = self._task.address.rpartition(":")
-                socket.create_connection((host.strip("[]"), int(port)), _CALL_SECS).close()
+            if self._target is None:
+                knock(self._task)
             self._session = self._session or self._connect()
             return self._session.run(fetch, feeds)
         except UNREACHABLE:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from monitrain.cluster.layout import TIMEOUT, Layout, Task
-from monitrain.cluster.notes import STATUS, UNREACHABLE, VERDICT, Notes, start_server
+from monitrain.cluster.notes import STATUS, UNREACHABLE, VERDICT, Notes, knock, start_server
 from monitrain.errors import RecoveryError
 
 logger = logging.getLogger("monitrain")
@@ -20,6 +20,7 @@ _PULSE_SECS = 0.5  # Otherwise.
 _SILENT_SECS = 2  # Before a silence is mentioned.
 _GONE_SECS = 5  # Before a worker whose port has closed ends an all-reduce.
 _STUCK_SECS = 15  # Before a process that cannot get out of TensorFlow is ended.
+_START_AGAIN = "Start every worker again, and the job resumes from its last checkpoint."
 
 
 class Peers:
@@ -72,6 +73,16 @@ class Peers:
     def check(self) -> None:
         if self.failure:
             raise self.failure
+
+    def check_ports(self) -> None:
+        """Name a worker that has exited, even if the watch is still stuck in a call to it."""
+        for task in reversed(self.layout.trainers):  # The chief also exits when another has.
+            with contextlib.suppress(OSError):
+                try:
+                    knock(task)
+                except ConnectionRefusedError:
+                    self._lost.add(task)
+                    raise RecoveryError(_exited(task)) from None
 
     def pause(self) -> None:
         """Let a moment pass in which the statuses are kept fresh."""
@@ -149,11 +160,10 @@ class Peers:
         if "error" in status and status.get("follows") == self.life:
             return f"The task {task} failed. {status['error']}"
         if self._own.get("joined"):
-            again = "Start every worker again, and the job resumes from its last checkpoint."
             if status.get("life", known["life"]) != known["life"]:
-                return f"The task {task} was restarted. {again}"
+                return f"The task {task} was restarted. {_START_AGAIN}"
             if refused and silence > min(_GONE_SECS, patience):
-                return f"The task {task} has exited. {again}"
+                return _exited(task)
         if status or silence <= patience:
             return None
         what = "has not answered for" if known else "did not come within"
@@ -171,3 +181,7 @@ class Peers:
             if not self._closed.wait(_STUCK_SECS):
                 logger.error("%s TensorFlow is still waiting, so the process ends.", self.failure)
                 os._exit(1)
+
+
+def _exited(task: Task) -> str:
+    return f"The task {task} has exited. {_START_AGAIN}"

@@ -100,7 +100,10 @@ def test_a_dead_worker_is_named(directory):
     cluster = Cluster(directory, worker=3)
     tasks = cluster.start_all(script)
     until(lambda: traced(directory, "worker2"))
-    tasks.pop("worker2").kill()
+    dying = tasks.pop("worker2")
+    dying.signal(signal.SIGSTOP)  # So that it dies in the middle of the chief's call to it.
+    time.sleep(1)
+    dying.kill()
     killed = time.monotonic()
     for task in tasks.values():
         assert task.exit_code() == 1

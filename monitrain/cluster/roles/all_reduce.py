@@ -100,6 +100,7 @@ class AllReduceWorker(Worker):
             session.hooks.runtime.state.mark_partial_update()
             deadline = time.monotonic() + _BLAME_SECS
             self.peers.wait(lambda: time.monotonic() > deadline)
+            self.peers.check_ports()
             raise RecoveryError(
                 f"The workers lost touch at step {session.step}. Start every worker again."
             ) from error
