@@ -7,7 +7,11 @@ import platform
 import sys
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_MALLOC_SIZES = {  # Each with its number for `mallopt`.
+    "trim_threshold": (-1, 256 << 20),
+    "top_pad": (-2, 64 << 20),  # A thread's heaps have this size. With less, they are freed.
+    "mmap_threshold": (-3, 32 << 20),  # The most that glibc takes.
+}
 _TUNABLES = "GLIBC_TUNABLES"
 _HUGE_PAGES = "glibc.malloc.hugetlb=0x1"  # In hexadecimal, to tell it from a user's own setting.
 
@@ -34,7 +38,7 @@ def use_fast_kernels() -> None:
 
 def ask_for_huge_pages() -> None:
     """Have the next process put its tensors in 2 MB pages. glibc reads this only as it starts."""
-    if _may_tune_malloc():
+    if _is_glibc() and _TUNABLES not in os.environ:
         os.environ[_TUNABLES] = _HUGE_PAGES
 
 
@@ -44,15 +48,14 @@ def stop_asking_for_huge_pages() -> None:
         del os.environ[_TUNABLES]
 
 
-def _may_tune_malloc() -> bool:
-    chosen = any(name.startswith(("MALLOC_", _TUNABLES)) for name in os.environ)
-    return platform.libc_ver()[0] == "glibc" and not chosen
+def _is_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
 
 
 def _keep_freed_memory() -> None:
     """glibc hands a step's activations back to the system, which zeroes them for the next."""
-    if _may_tune_malloc():
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        mallopt(_M_TOP_PAD, 64 << 20)  # A thread's heaps have this size. Less, and they are freed.
+    tunables = os.environ.get(_TUNABLES, "")
+    for name, (number, size) in _MALLOC_SIZES.items():
+        is_set = f"MALLOC_{name.upper()}_" in os.environ or f"glibc.malloc.{name}=" in tunables
+        if _is_glibc() and not is_set:
+            ctypes.CDLL(None).mallopt(number, size)

@@ -86,6 +86,8 @@ def test_huge_pages_are_asked_for_the_program_alone(tmp_path, monkeypatch, own):
         print(os.environ.get("GLIBC_TUNABLES"))
     """
     write(tmp_path, {"main.py": script})
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "4")  # Many images set it, and it has no bearing.
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
     if own:
         monkeypatch.setenv("GLIBC_TUNABLES", own)
     assert run(tmp_path, "main.py").stdout.split() == [str(not own), str(own)]
