@@ -119,6 +119,7 @@ def test_refusals_name_the_fix(project):
 def test_a_stopped_trial_saves_and_resumes_and_none_restores_anothers_run(tmp_path, monkeypatch):
     write(tmp_path, {"code/train.py": MONITORED, "data/start": "5", "stall": ""})
     monkeypatch.setenv("STALL", str(tmp_path / "stall"))
+    monkeypatch.setenv("HOME", str(tmp_path))  # As for a new user, Keras has yet to make ~/.keras.
     project, arguments = tmp_path / "code", ["--grid=rate=2,1", "train.py"]
     with subprocess.Popen([*COMMAND, *arguments], cwd=project) as stopped:
         until(lambda: (tmp_path / "stalled").exists() or stopped.poll() is not None)

@@ -17,7 +17,8 @@ _ADVICE = (
     "Give each trial a place of its own, with {run_dir} in the script's arguments, as in "
     "--train_dir={run_dir}, or with a relative path."
 )
-_CHECKPOINT = re.compile(r"\.data-\d{5}-of-\d{5}$|\.keras$")
+# A bare ".keras" is the directory of settings that Keras makes on its first import.
+_CHECKPOINT = re.compile(r".\.(?:data-\d{5}-of-\d{5}|keras)$")
 _LOCK = threading.RLock()
 os.register_at_fork(
     before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
