@@ -1,6 +1,7 @@
 """Loading TensorFlow with fast kernels, and without the lines it prints on every start."""
 
 import contextlib
+import ctypes
 import faulthandler
 import functools
 import logging
@@ -42,6 +43,29 @@ def load_tensorflow() -> None:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+
+
+@contextlib.contextmanager
+def importing_tensorflow() -> Iterator[None]:
+    """`quietly`, for a script's own import of TensorFlow.
+
+    With no CUDA driver, the first search for devices prints an error, so it is made here. With a
+    driver it must wait, as the script may yet set `CUDA_VISIBLE_DEVICES`.
+    """
+    with quietly():
+        yield
+        import tensorflow as tf
+
+        if tf.test.is_built_with_cuda() and not _has_cuda_driver():
+            tf.config.list_physical_devices()
+
+
+def _has_cuda_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 @contextlib.contextmanager

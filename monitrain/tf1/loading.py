@@ -11,6 +11,13 @@ from typing import Any
 Wrapper = Callable[[], contextlib.AbstractContextManager[Any]]
 
 _wrappers: defaultdict[str, list[Wrapper]] = defaultdict(list)
+_preparations: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
+
+
+def before_import(name: str, action: Callable[[], None]) -> None:
+    """Call `action` when the module `name` is about to load, and is not yet in `sys.modules`."""
+    _preparations[name].append(action)
+    around_import(name, contextlib.nullcontext)
 
 
 def around_import(name: str, wrapper: Wrapper) -> None:
@@ -42,7 +49,12 @@ class _Finder:
         others = (finder for finder in sys.meta_path if finder is not _Finder)
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
         if spec:
-            execute = spec.loader.exec_module
+            create, execute = spec.loader.create_module, spec.loader.exec_module
+
+            def create_prepared(spec: ModuleSpec) -> ModuleType | None:
+                for action in _preparations.pop(name, ()):
+                    action()
+                return create(spec)
 
             def execute_wrapped(module: ModuleType) -> None:
                 with contextlib.ExitStack() as stack:
@@ -51,5 +63,5 @@ class _Finder:
                     execute(module)
                 del _wrappers[name]
 
-            spec.loader.exec_module = execute_wrapped
+            spec.loader.create_module, spec.loader.exec_module = create_prepared, execute_wrapped
         return spec

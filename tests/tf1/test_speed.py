@@ -1,7 +1,6 @@
 """The passes and the flags about speed reach every session of a program under `monitrain run`."""
 
 import json
-import os
 import platform
 
 import pytest
@@ -52,19 +51,23 @@ WAYS = """
 """
 
 
-def test_every_session_gets_the_passes_unless_told_not_to(tmp_path):
+def test_every_session_gets_the_passes_unless_told_not_to(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
     write(tmp_path, {"main.py": WAYS})
     runs = [run(tmp_path, *flags, "main.py") for flags in ([], ["--nofast"])]
     assert [done.returncode for done in runs] == [0, 0], [done.stderr for done in runs]
-    (fast, _), (plain, kernels) = (json.loads(done.stdout) for done in runs)
-    assert kernels == os.environ.get("TF_ENABLE_ONEDNN_OPTS")
+    (fast, chosen), (plain, left) = (json.loads(done.stdout) for done in runs)
+    assert (chosen, left) == ("1" if platform.machine() == "x86_64" else None, None)
     assert len(fast) == 6
     for way, (_, total) in plain.items():
         assert not plain[way][0], way
         assert fast[way] == [True, pytest.approx(total, rel=1e-4)], way
 
 
-def test_mixed_precision_reaches_a_programs_own_config(tmp_path):
+def test_mixed_precision_reaches_a_programs_own_config_and_the_start_is_quiet(
+    tmp_path, monkeypatch
+):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     script = """
         import numpy as np, tensorflow as tf
         x = tf.placeholder(tf.float32, [64, 64])
@@ -75,6 +78,7 @@ def test_mixed_precision_reaches_a_programs_own_config(tmp_path):
     done = run(tmp_path, "--mixed_precision", "main.py")
     rounded = "Using float32, not mixed precision" not in done.stderr
     assert float(done.stdout) == pytest.approx(1.0 if rounded else 1.002, abs=1e-5)
+    assert not any(word in done.stderr for word in ("cuInit", "cpu_feature_guard")), done.stderr
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's")

@@ -19,6 +19,7 @@ def enable_tf1():  # type: () -> None
     from monitrain.tf1 import enable, loading
 
     kernels.stop_asking_for_huge_pages()
+    loading.before_import("tensorflow", configure_tensorflow)
     loading.around_import("tensorflow", load_quietly)
     enable()
     trace = os.environ.pop("MONITRAIN_PROFILE", None)  # Child processes are not profiled.
@@ -28,7 +29,7 @@ def enable_tf1():  # type: () -> None
         loading.after_import("tensorflow", lambda: profile.follow_script(trace))
 
 
-def load_quietly():  # type: ignore[no-untyped-def]
+def configure_tensorflow():  # type: () -> None
     from monitrain.cli import startup
     from monitrain.tf1 import settings
 
@@ -37,7 +38,12 @@ def load_quietly():  # type: ignore[no-untyped-def]
     startup.configure()
     if left_to_tensorflow:
         os.environ.pop(kernels, None)
-    return startup.quietly()
+
+
+def load_quietly():  # type: ignore[no-untyped-def]
+    from monitrain.cli import startup
+
+    return startup.importing_tensorflow()
 
 
 def run_hidden_sitecustomize():  # type: () -> None
