@@ -10,7 +10,8 @@ from tensorflow.compat import v1
 from monitrain._tf.hooks import count_runs
 from monitrain.compiler.repeats import Repeats
 from monitrain.compiler.runner import Runner
-from monitrain.compiler.serial import SerialRunner
+from monitrain.compiler.serial import SerialRunner, runner_for
+from monitrain.compiler.step import Step
 from monitrain.diagnostics.numerics import NumericsWatch
 from monitrain.feeds import FeedChecker, Prepared
 from monitrain.graph import Signature, changes_state
@@ -41,8 +42,7 @@ class Stepper:
         plain_run: Stock's `run`, for a session that has overridden it.
 
     Attributes:
-        blocks: Set it to run blocks of steps, and to compile watched ones.
-        step_runner: Makes the runs that are not in a block.
+        blocks: They run blocks of steps and compile watched ones, once `follow_plan` gives them.
         last_loss: The loss of the latest step.
         last_feeds: Gives what the run of that loss was fed.
     """
@@ -66,7 +66,7 @@ class Stepper:
         self._session, self._state, self._debug = session, state, debug
         self._new_step, self._loss = new_step, loss
         # The Trainer, which gives `new_step`, goes by its plan and not by counts.
-        self.step_runner: Runner | Repeats | SerialRunner = (
+        self._step_runner: Runner | Repeats | SerialRunner = (
             Repeats(session, self.runner) if fast and new_step is None else self.runner
         )
         self._facts = functools.lru_cache(maxsize=256)(self._study)
@@ -81,6 +81,12 @@ class Stepper:
     @functools.cached_property
     def _raw_runs(self) -> list[int]:
         return count_runs(self._session)
+
+    def follow_plan(self, blocks: Blocks | None, step: Step | None = None) -> None:
+        """From now on use `blocks`, and make the other runs in the way that suits `step`."""
+        self.blocks = blocks
+        if step:
+            self._step_runner = runner_for(self._session, step, self.runner)
 
     def expected_advance(self, fetches: Any) -> int:
         """How far a run of `fetches` moves the step; where that varies, the most seen so far."""
@@ -200,7 +206,7 @@ class Stepper:
             if self._debug:
                 step = self._state.step + 1
                 return self._debug.run(signature, prepared.values, step, options, metadata)
-            return self.step_runner.run(signature, prepared.values, options, metadata)
+            return self._step_runner.run(signature, prepared.values, options, metadata)
         except tf.errors.InvalidArgumentError as error:
             if (named := prepared.explain(error)) is error:
                 raise

@@ -63,7 +63,7 @@ def foresee_plan(
         state = RunState()
         state.set_step(choice.plan.first_step)
         stepper = Stepper(trial, program.checker, state)
-        stepper.blocks = planner.blocks(trial, choice)
+        stepper.follow_plan(planner.blocks(trial, choice))
         feeders = [request for hook, request in asked.items() if hook.only_feeds]
         with contextlib.suppress(tf.errors.OpError):  # A hook may have yet to set something up.
             data.source.initialise(trial)

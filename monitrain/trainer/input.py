@@ -104,6 +104,10 @@ class TrainingInput(BuiltinHook):
     def with_extras(self, feeds: Mapping[Any, Any], run: int = 0) -> Feeds:
         return {**feeds, **self._program.flags, **self._program.draw(self.draws + run)}
 
+    def take_columns_from(self, feeds: Feeds) -> None:
+        """Have `fill` write the inputs that `feeds`, those of the planned step, has values for."""
+        self.columns = feeds.keys() & set(self._program.model.inputs.values())
+
     def fill(self, buffers: Mapping[tf.Tensor, np.ndarray], steps: int) -> int:
         """Write the feeds of up to `steps` steps to the rows of `buffers`; return for how many."""
         program, per_step = self._program, self.batches_per_step

@@ -8,7 +8,6 @@ from tensorflow.compat import v1
 
 from monitrain._tf.hooks import stops_quietly_on_nan
 from monitrain.cluster.roles import Action, Role
-from monitrain.compiler.serial import runner_for
 from monitrain.diagnostics.numerics import diverged_error
 from monitrain.feeds import Request
 from monitrain.hooks.saver import CheckpointSaverHook, main_saver
@@ -20,6 +19,7 @@ from monitrain.trainer.feeders import fill_from_hooks
 from monitrain.trainer.planner import TRAINING, Planner
 
 _Args, _Context = v1.train.SessionRunArgs, v1.train.SessionRunContext  # `v1` is slow to ask.
+_SPEED_OF_PATH = {"step": 0, "loop": 1, "xla": 2}
 
 
 class Loop:
@@ -80,8 +80,7 @@ class Loop:
                 if blocks.read_too_far:
                     self._input.source.distrust_iterators()
                 if self._state.step > step:  # Also if the graph's input ran out after that.
-                    self.path = "loop" if self.path == "step" else self.path
-                    self._note_steps(stepper)
+                    self._note_steps(stepper, "loop")
             self._check_loss(stepper)
         return steps
 
@@ -103,7 +102,7 @@ class Loop:
         observed -= feeds[:observed].count(None)
         results = stepper.run(runs, request.options, request.metadata, observed=observed)
         self._input.advance(1)
-        self._note_steps(stepper)
+        self._note_steps(stepper, "step")
         self._check_loss(stepper)
         self._hooks.after_run(request, results)
 
@@ -113,15 +112,16 @@ class Loop:
         preflight.inspect_first_step(planner, request)
         asked = {hook: request.requests[slot] for hook, slot in request.asked.items() if slot}
         choice = planner.choose(feeds, asked, step, math.inf if final is None else final - step)
-        self._input.columns = feeds[-1].keys() & set(self._program.model.inputs.values())
-        self._planned, stepper.blocks = stepper, planner.blocks(self._runtime.session, choice)
-        if choice.step:
-            stepper.step_runner = runner_for(self._runtime.session, choice.step, stepper.runner)
+        self._input.take_columns_from(feeds[-1])
+        stepper.follow_plan(planner.blocks(self._runtime.session, choice), choice.step)
+        self._planned = stepper
 
-    def _note_steps(self, stepper: Stepper) -> None:
+    def _note_steps(self, stepper: Stepper, path: str) -> None:
         self._state.note_step_taken()
         if stepper.blocks and stepper.blocks.compiled_steps:
-            self.path = "xla"
+            path = "xla"
+        if _SPEED_OF_PATH[path] > _SPEED_OF_PATH[self.path]:
+            self.path = path
 
     def _check_loss(self, stepper: Stepper) -> None:
         if stepper.last_loss is None or math.isfinite(stepper.last_loss):
