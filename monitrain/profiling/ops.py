@@ -43,7 +43,8 @@ def _all_ops(metadata: tf.compat.v1.RunMetadata, graph: tf.Graph) -> Iterator[Op
     for device in metadata.step_stats.dev_stats:
         origins: dict[str, tuple[str | None, bool]] = {}
         for node in sorted(device.node_stats, key=lambda node: node.all_start_micros):
-            if not (label := _LABEL.match(node.timeline_label)):
+            # "_SOURCE" is the executor's own start, and no op of the graph.
+            if node.node_name == "_SOURCE" or not (label := _LABEL.match(node.timeline_label)):
                 continue
             name = _ADDED_PREFIX.sub("", node.node_name)
             # An op that an optimisation added has no line, and takes that of what feeds it.

@@ -10,6 +10,7 @@ from typing import Any, Self
 from tensorflow.compat import v1
 
 from monitrain.compiler.runner import Runner
+from monitrain.compiler.serial import SerialRunner
 from monitrain.feeds import FeedChecker, Prepared
 from monitrain.graph import Signature, op_of, written_variables
 from monitrain.profiling import clock as activity
@@ -55,6 +56,7 @@ class Profiler:
             (Stepper, "run_alone", self._run),
             (Stepper, "run_block", self._run_block),
             (Runner, "run", self._run_traced),
+            (SerialRunner, "run", self._run_traced),
             (HookEntry, "begin", self._time_hook),
             (HookDriver, "unwatched_steps", self._unwatched_steps),
             (HookDriver, "after_run", self._after_hooks),
@@ -189,7 +191,7 @@ class Profiler:
     def _run_traced(
         self,
         usual: Callable[..., Any],
-        runner: Runner,
+        runner: Runner | SerialRunner,
         signature: Signature,
         values: Any,
         options: Any = None,
@@ -198,7 +200,8 @@ class Profiler:
         """Collect the trace here, since a step may be several runs."""
         if self._traced is not None and options and self._thread == threading.get_ident():
             run_metadata = v1.RunMetadata() if run_metadata is None else run_metadata
-            self._traced.append(run_metadata)
+            if not any(each is run_metadata for each in self._traced):  # Runners call one another.
+                self._traced.append(run_metadata)
         return usual(runner, signature, values, options, run_metadata)
 
     def _unwatched_steps(self, usual: Callable[..., float], driver: HookDriver) -> float:

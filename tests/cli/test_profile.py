@@ -81,14 +81,23 @@ def test_waiting_for_the_graphs_own_input_is_not_op_time(cli):
 def test_it_leaves_the_run_the_users_files_and_later_training_alone(cli):
     cli(f"train {LINE} --run_dir=a")
     stored, run = {path: path.read_bytes() for path in pathlib.Path("a").glob("*.*")}, Stepper.run
-    out = cli(f"profile {LINE} --run_dir=a --last_step=1e9 --profile_secs=0.2").out
-    assert "ApplyGradientDescent" in out
+    cli(f"profile {LINE} --run_dir=a --last_step=1e9 --profile_secs=0.2")
+    assert "ApplyGradientDescent" in pathlib.Path("trace.json").read_text()
     assert stored == {path: path.read_bytes() for path in pathlib.Path("a").glob("*.*")}
     assert not pathlib.Path("runs").exists()
     assert Stepper.run is run
     assert mt.Trainer(classifier, config(last_step=9)).train(blobs()).step == 9
     assert "is not a trace" in cli(f"profile {LINE} --trace=line.py", 1).err
     assert "Too few" in cli(f"profile {LINE} --last_step=1", 1).err
+
+
+def test_every_traced_step_of_a_small_dense_model_has_its_ops(cli):
+    out = cli("profile --last_step=40").out
+    events = json.loads(pathlib.Path("trace.json").read_text())["traceEvents"]
+    names = [event["name"] for event in events]
+    # The built-in MLP has four variables.
+    assert names.count("ResourceApplyAdam") == 4 * names.count("traced step") > 0
+    assert "MatMul" in out and "_SOURCE" not in str(events)
 
 
 def test_a_script_is_reported_even_if_a_signal_ends_it(tmp_path):
