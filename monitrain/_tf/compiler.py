@@ -27,7 +27,7 @@ _start_flushing = getattr(_library, "_ZN3tsl4port19ScopedFlushDenormalC1Ev", Non
 _stop_flushing = getattr(_library, "_ZN3tsl4port31ScopedRestoreFlushDenormalStateD1Ev", None)
 _SavedMode = ctypes.c_char * 16
 
-_PRIVATE_SCOPE = re.compile(r"monitrain_private_\d+/|/iteration_\d+(?=}})")
+_PRIVATE_SCOPE = re.compile(r"monitrain_private_\d+/|(/iteration_\d+|/shard_\d+)+(?=}})")
 _scope_numbers = itertools.count()
 
 

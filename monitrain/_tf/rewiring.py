@@ -30,6 +30,11 @@ def add_control_input(op: tf.Operation, before: tf.Operation) -> None:
     op._add_control_input(before)
 
 
+def set_control_inputs(op: tf.Operation, before: Sequence[tf.Operation]) -> None:
+    op._remove_all_control_inputs()
+    op._add_control_inputs(before)
+
+
 def move_consumers(old: tf.Tensor, new: tf.Tensor, keep: Collection[tf.Operation] = ()) -> None:
     """Make whatever reads `old` read `new`, except for the ops in `keep`."""
     for user in dict.fromkeys(old.consumers()):
@@ -41,9 +46,7 @@ def move_consumers(old: tf.Tensor, new: tf.Tensor, keep: Collection[tf.Operation
 def move_waiters(old: tf.Operation, new: tf.Operation, keep: Collection[tf.Operation] = ()) -> None:
     """Make whatever has a control dependency on `old` wait for `new` instead."""
     for user in [op for op in old._control_outputs if op not in keep]:
-        others = [op for op in user.control_inputs if op is not old]
-        user._remove_all_control_inputs()
-        user._add_control_inputs([*others, new])
+        set_control_inputs(user, [*(op for op in user.control_inputs if op is not old), new])
 
 
 def aliases(graph: tf.Graph) -> dict[Any, Any]:

@@ -51,6 +51,7 @@ class Draft:
         copier: Callable[..., Any] | None = None,
     ) -> None:
         self._source = source
+        self._parts: dict[tf.Operation, list[tf.Operation]] = {}
         self.graph = tf.Graph()
         with self.graph.as_default():
             with self.graph.name_scope("monitrain_fed"):
@@ -77,7 +78,11 @@ class Draft:
 
     def copies_of(self, original: tf.Operation) -> list[tf.Operation]:
         """The copies of one of the user's ops. A `copier` may have made none, or many."""
-        return self._every_copy.get(original, [])
+        return [op for c in self._every_copy.get(original, []) for op in self._parts.get(c, [c])]
+
+    def set_parts(self, op: tf.Operation, parts: list[tf.Operation]) -> None:
+        """Have `copies_of` give `parts`, which each do some of the work of `op`, in its place."""
+        self._parts[op] = parts
 
     def ops(self) -> Collection[tf.Operation]:
         """The ops that the run needs as it now stands."""
@@ -98,6 +103,10 @@ class Draft:
         with self.graph.as_default():
             done = tf.group([tf.identity(output) for output in outputs])
         self.replace_tensors(dict(zip(op.outputs, outputs, strict=True)))
+        self.replace_waits(op, done)
+
+    def replace_waits(self, op: tf.Operation, done: tf.Operation) -> None:
+        """Make all that waits for `op`, or runs it as a target, use `done`."""
         rewiring.move_waiters(op, done)
         self.fetches = [done if fetch is op else fetch for fetch in self.fetches]
 
@@ -139,6 +148,16 @@ class Draft:
         functions = functions_under(self.graph, nodes)
         functions = [f for f in functions if not function_def(self._source, f.signature.name)]
         extend_session(session, nodes, functions)
+        return installed
+
+    def install_apart(self, session: tf.compat.v1.Session, fetches: Sequence[Fetch]) -> "Installed":
+        """Give all that `fetches` need to a session that has none of the user's ops."""
+        scope = private_scope()
+        installed = Installed({op: scope + op.name for op in upstream(fetches)}, {}, {})
+        nodes = [self._node(op, installed) for op in installed.names]
+        for node in nodes:
+            node.attr.pop("_class", None)
+        extend_session(session, nodes, functions_under(self.graph, nodes))
         return installed
 
     def _node(self, op: tf.Operation, installed: "Installed") -> Any:

@@ -1,6 +1,7 @@
 """Fused runs give what the user's ops give, and start when that pays."""
 
 import collections
+import time
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ def small_models_at_once(monkeypatch, caplog):
     for name in ("FIRST_LOOK", "PATIENCE", "_LEAST_SECS", "_LEAST_SHARE", "_SECS_PER_COPIED"):
         monkeypatch.setattr(payoff, name, 0)
     monkeypatch.setattr(regions, "_LEAST_SAVED", 30_000)
+    monkeypatch.setattr(fusion, "free_cores", lambda config: 1)
     with control_flow(v2=False):
         yield
     assert not [r for r in caplog.get_records("call") if "as written" in r.getMessage()]
@@ -175,6 +177,35 @@ def test_a_loop_of_any_length_leaves_its_weight_gradient_to_one_product(monkeypa
     assert_close(ours, expected)
     assert ran["TensorListConcat"] == 2
     assert ran["MatMul"] == plain["MatMul"] - 3
+
+
+def test_weights_change_only_after_the_loop_has_last_read_them(monkeypatch):
+    def late(gradient):
+        time.sleep(0.02)
+        return gradient
+
+    def body(x):
+        kernel = tf.identity(weights(UNITS, UNITS))
+
+        @tf.custom_gradient
+        def multiply(h, kernel):
+            def gradients(g):
+                slow = tf.reshape(tf.py_func(late, [g], tf.float32, stateful=False), [-1, UNITS])
+                return tf.matmul(slow, kernel, transpose_b=True), tf.matmul(h, g, transpose_a=True)
+
+            return h @ kernel, gradients
+
+        def step(i, h):
+            return i + 1, multiply(h, kernel)
+
+        length = tf.placeholder_with_default(1, [])
+        return tf.while_loop(lambda i, _: i < length, step, (0, x[:, 0] * weights(UNITS)))[1]
+
+    monkeypatch.setattr(payoff, "FIRST_LOOK", 99)
+    monkeypatch.setattr(loop_gradients, "LEAST_WEIGHTS", UNITS**2)
+    (ours, ran), (expected, _) = (train(fast, body) for fast in (True, False))
+    assert ran["TensorListConcat"] == 2
+    assert_close(ours, expected)
 
 
 def inner_tensors():

@@ -98,12 +98,11 @@ class SessionCall:
         prepare = functools.partial(PreparedRun, session, inline=inline, options=options)
         if work:
             try:
-                if endpoints := self._installed(work, lambda: self._draft(work)):
-                    return self._as_call(prepare(endpoints))
+                return self._as_call(prepare(self._once(work, lambda: self._install(work))).run)
             except Exception as error:  # Nothing has run, and the user's ops can still.
                 applied = ", ".join(rewriter.name for rewriter, _ in work)
                 logger.warning("Running the ops as written, without %s: %s", applied, error)
-        return self._as_call(prepare(Endpoints.of(run.feeds, run.fetches)))
+        return self._as_call(prepare(Endpoints.of(run.feeds, run.fetches)).run)
 
     def _is_due(self, fusion: Fusion, fed: FedShapes) -> bool:
         if (due := _or_else(None, fusion.is_due, fed)) is None:
@@ -114,35 +113,28 @@ class SessionCall:
         self, fusion: Fusion, work: passes.Work, fed: FedShapes, options: bytes
     ) -> Call | None:
         try:
-            endpoints = self._installed((FUSED, fed), lambda: fusion.draft(fed, work))
-            if endpoints is None:
-                return None
-            prepared = PreparedRun(self._session, endpoints, inline=False, options=options)
+            fused = self._once((FUSED, fed), lambda: fusion.install(fed, work))
+            return fused and self._as_call(fused.prepare(self._session, options))
         except Exception as error:  # Nothing has run, and the user's ops can still.
             logger.warning("Running the ops as written, without %s: %s", FUSED, error)
             return None
-        return self._as_call(prepared)
 
-    def _draft(self, work: passes.Work) -> Draft:
+    def _install(self, work: passes.Work) -> Endpoints:
         draft = Draft(self._session.graph, self._run)
         passes.apply(work, draft)
-        return draft
+        return draft.install(self._session).endpoints(draft.feeds, draft.fetches)
 
-    def _installed(self, form: Hashable, make: Callable[[], Draft | None]) -> Endpoints | None:
+    def _once(self, form: Hashable, install: Callable[[], Any]) -> Any:
         # A session keeps the ops that it is given, so it is given each rewritten run only once.
         known = vars(self._session).setdefault("_monitrain_rewritten", {})
         key = (self._run.feeds, self._run.fetches, form)
         if key not in known:
-            draft = make()
-            known[key] = draft and draft.install(self._session).endpoints(
-                draft.feeds, draft.fetches
-            )
+            known[key] = install()
         return known[key]
 
-    def _as_call(self, prepared: PreparedRun) -> Call:
+    def _as_call(self, run: Call) -> Call:
         place = {tensor: i for i, tensor in enumerate([*self._tensors, *self._run.feeds])}
         places = [place.get(fetch, -1) for fetch in self._fetches]
-        run = prepared.run
 
         def call(values: Sequence[Any], metadata: tf.compat.v1.RunMetadata | None) -> list[Any]:
             # An array from a prepared run may be the very memory of a variable, constant or feed.

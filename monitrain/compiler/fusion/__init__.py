@@ -2,6 +2,7 @@
 
 The run is copied for those shapes, with its loops unrolled where the shapes fix their length. A
 recurrent cell's products are joined over time, and the cheap ops between products become XLA calls.
+Each core takes its own shard of the batch.
 """
 
 import collections
@@ -12,18 +13,22 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 import tensorflow as tf
 
 from monitrain._tf.compiler import Endpoints, PreparedRun
+from monitrain._tf.threads import SideSession
 from monitrain.compiler import costs, passes
 from monitrain.compiler.core import Core
-from monitrain.compiler.draft import Draft
 from monitrain.compiler.fusion import payoff
 from monitrain.compiler.fusion.calls import Functions, compile_now
 from monitrain.compiler.fusion.rewrite import fused_draft
+from monitrain.compiler.fusion.shards.cores import free_cores
+from monitrain.compiler.fusion.shards.staged import Staged
+from monitrain.compiler.fusion.shards.stages import Stage
 from monitrain.compiler.fusion.units import in_loops, in_units
 from monitrain.compiler.step import Shapes
-from monitrain.graph import Fetch, Signature
+from monitrain.graph import Fetch, Signature, callees, upstream
 
 FUSED = "fused element-wise ops"
 JOINED = "recurrent products joined over time"
+SHARDED = "batch divided among the cores"
 
 _MOST_FUSED = 32  # Sets of shapes, for one run. The session keeps the ops of each.
 _MOST_SHAPES = 4096  # Whose runs are counted.
@@ -44,7 +49,9 @@ class _History:
 
     counts: collections.Counter[Hashable] = dataclasses.field(default_factory=collections.Counter)
     functions: Functions = dataclasses.field(default_factory=dict)
+    compiled: set[tuple[bool, str]] = dataclasses.field(default_factory=set)
     training: _Training | None = None
+    side_session: SideSession | None = None
 
 
 def _history(session: tf.compat.v1.Session) -> _History:
@@ -78,10 +85,19 @@ def names(
 ) -> tuple[str, ...]:
     """What fusing does to any of `runs` in a long job."""
     cores = (Core.of(run) for run in runs if run.fetches)
-    found = [
-        e for core in cores if _suits(core, config) and (e := payoff.estimate(core.run, shapes))
-    ]
-    return (JOINED,) * any(e.is_recurrent for e in found) + (FUSED,) * bool(found)
+    found = list(filter(None, (_estimate(core, shapes, config) for core in cores)))
+    applies = {
+        SHARDED: any(estimate.shards > 1 for estimate in found),
+        JOINED: any(estimate.is_recurrent for estimate in found),
+        FUSED: bool(found),
+    }
+    return tuple(name for name in applies if applies[name])
+
+
+def _estimate(
+    core: Core, shapes: Shapes, config: tf.compat.v1.ConfigProto
+) -> payoff.Estimate | None:
+    return payoff.estimate(core.run, shapes, free_cores(config)) if _suits(core, config) else None
 
 
 def _suits(core: Core, config: tf.compat.v1.ConfigProto) -> bool:
@@ -113,10 +129,7 @@ class Fusion:
         if done < payoff.FIRST_LOOK:
             return False
         if fed not in self._estimates:
-            suits = _suits(self._core, self._config)
-            self._estimates[fed] = (
-                payoff.estimate(self._core.run, self._shapes(fed)) if suits else None
-            )
+            self._estimates[fed] = _estimate(self._core, self._shapes(fed), self._config)
         found = self._estimates[fed]
         if found and done >= found.delay and fed not in self._confirmed:
             has_room = len(self._confirmed) < _MOST_FUSED
@@ -125,15 +138,28 @@ class Fusion:
             self._confirmed.add(fed)
         return found is not None and done >= found.delay
 
-    def draft(self, fed: FedShapes, work: passes.Work) -> Draft | None:
-        """The fused form of the run, with `work` done too and its functions compiled."""
-        known = self._history.functions
-        functions = dict(known)
-        draft = fused_draft(self._run, self._core, self._shapes(fed), work, functions)
-        if new := [function for key, function in functions.items() if key not in known]:
-            compile_now(self._session, new)
-        known.update(functions)
-        return draft
+    def install(self, fed: FedShapes, work: passes.Work) -> Staged | None:
+        """Give the session the fused form of the run, with `work` done too, and compile it."""
+        history, shapes = self._history, self._shapes(fed)
+        count = found.shards if (found := self._estimates[fed]) else 1
+        fused = fused_draft(self._run, self._core, shapes, work, history.functions, count)
+        if fused is None:
+            return None
+        draft, stages = fused
+        for stage in stages:
+            if stage.in_shards and history.side_session is None:
+                history.side_session = SideSession(self._session, count)
+            self._compile(stage)
+        return Staged(draft, stages, self._session, history.side_session)
+
+    def _compile(self, stage: Stage) -> None:
+        history = self._history
+        called = {name for op in upstream(stage.fetches) for name in callees(op.node_def)}
+        new = {(stage.in_shards, name) for name in called} - history.compiled
+        functions = history.functions.values()
+        if due := [f for f in functions if (stage.in_shards, tf.compat.as_str(f.name)) in new]:
+            compile_now(history.side_session if stage.in_shards else self._session, due)
+        history.compiled |= new
 
     def _runs_done(self, fed: FedShapes) -> int:
         training, counts = self._history.training, self._history.counts

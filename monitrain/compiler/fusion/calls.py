@@ -16,7 +16,7 @@ from monitrain.compiler.draft import Draft
 from monitrain.compiler.fusion.regions import CROSS_ENTROPY, Region, is_inlined
 from monitrain.graph import Signature
 
-Functions = dict[Hashable, Callable[..., Any]]
+Functions = dict[Hashable, Any]
 
 
 def call_regions(draft: Draft, regions: Sequence[Region], functions: Functions) -> None:

@@ -13,16 +13,8 @@ from monitrain.compiler.fusion import arrays
 from monitrain.compiler.fusion.arrays import ARRAY_OPS, Array, NotFixedError
 from monitrain.compiler.fusion.known import MOST_KNOWN, Folder, Known, changes_nothing
 from monitrain.compiler.fusion.loops import condition_and_body, input_from
-from monitrain.compiler.fusion.units import in_units
-from monitrain.graph import (
-    ENTERS,
-    MERGES,
-    SWITCHES,
-    Fetch,
-    copy_ops,
-    in_run_order,
-    is_handle,
-)
+from monitrain.compiler.fusion.units import in_branches, in_units
+from monitrain.graph import ENTERS, Fetch, copy_ops, in_run_order, is_handle
 
 MOST_UNROLLED = 30_000  # Ops, over all iterations.
 
@@ -62,13 +54,14 @@ class FixedCopy:
         self._values: dict[tf.Tensor, Any] = dict(given)
         self._fed = set(self._values)
         self._done: dict[tf.Operation, Waits] = {}  # What to wait for in place of each op.
-        self._branches: dict[Fetch, frozenset[Any]] = {}  # Those of v1 conds that each is in.
+        units = in_units(ops)
+        self._conditional = in_branches(units)
         self._constants: dict[Any, tf.Tensor] = {}
         self._folder, self._room = Folder(), MOST_UNROLLED
-        for unit in in_units(ops):
+        for unit in units:
             if len(unit) == 1:
-                self._add(unit[0], in_branch=self._note_branches(unit[0]))
-            elif self._note_loop_branches(unit) or unit[0] not in unrolled:
+                self._add(unit[0])
+            elif unit[0] in self._conditional or unit[0] not in unrolled:
                 self._copy_loop(unit)
             else:
                 self._unroll(unit)
@@ -79,9 +72,10 @@ class FixedCopy:
         done = self._done[original]
         return done[0] if len(done) == 1 else tf.group(*done)
 
-    def _add(self, op: tf.Operation, *, in_branch: bool = False, suffix: str = "") -> None:
+    def _add(self, op: tf.Operation, *, suffix: str = "") -> None:
         inputs, waits = [self._values[tensor] for tensor in op.inputs], self._waits(op)
         # A constant in place of an op in a branch would be there even if the branch is not taken.
+        in_branch = any(part in self._conditional for part in (*op.inputs, *op.control_inputs))
         outputs = None if in_branch or op in self._verbatim else self._simplify(op, inputs, waits)
         if outputs is None:
             new = self._copy(op, inputs, waits, suffix)
@@ -132,7 +126,7 @@ class FixedCopy:
 
     def _waits(self, op: tf.Operation) -> Waits:
         awaited = op.control_inputs
-        if op.type == "Identity" and op not in self._verbatim and not self._branches.get(op):
+        if op.type == "Identity" and op not in self._verbatim and op not in self._conditional:
             awaited = [other for other in awaited if not _GATE.fullmatch(other.name)]
         return _unique(*(self._done.get(other, ()) for other in awaited))
 
@@ -209,26 +203,6 @@ class FixedCopy:
             self._values[output] = value
         is_made = isinstance(value, tf.Tensor) and _runs(value.op)
         self._done[op] = (value.op,) if is_made else getattr(value, "waits", ())
-
-    def _note_branches(self, op: tf.Operation) -> bool:
-        """Record the branches that `op` and its outputs are in. Returns whether there are any."""
-        before = [
-            self._branches.get(part, frozenset()) for part in (*op.inputs, *op.control_inputs)
-        ]
-        inside = frozenset().union(*before)
-        self._branches[op] = frozenset.intersection(*before) if op.type in MERGES else inside
-        for side, tensor in enumerate(op.outputs):
-            taken = {(op.inputs[1], side)} if op.type in SWITCHES else set()
-            self._branches[tensor] = self._branches[op] | taken
-        return bool(inside)
-
-    def _note_loop_branches(self, loop: list[tf.Operation]) -> bool:
-        before = (
-            self._branches.get(p, ()) for op in loop for p in (*op.inputs, *op.control_inputs)
-        )
-        if inside := frozenset().union(*before):
-            self._branches.update((part, inside) for op in loop for part in (op, *op.outputs))
-        return bool(inside)
 
 
 def _runs(op: tf.Operation) -> bool:

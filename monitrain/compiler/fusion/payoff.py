@@ -14,6 +14,7 @@ from monitrain.compiler.fusion import products
 from monitrain.compiler.fusion.fixed_copy import FixedCopy
 from monitrain.compiler.fusion.loops import can_unroll
 from monitrain.compiler.fusion.regions import CROSS_ENTROPY, FUSIBLE, VIEWS
+from monitrain.compiler.fusion.shards.rules import is_product
 from monitrain.compiler.fusion.units import in_loops, in_units
 from monitrain.compiler.step import Shapes
 from monitrain.graph import CARRIERS, Signature, op_of, reads_input
@@ -25,9 +26,17 @@ _SECS_PER_ELEMENT = 0.15e-9 / _CORES
 _SECS_PER_OP = 1e-6
 _SECS_PER_COPIED = 0.3e-9  # An element that is fetched, which `Session.run` does not copy.
 _DEARER = {CROSS_ENTROPY: 8, "LogSoftmax": 5, "RandomUniform": 15, "StatelessRandomUniformV2": 15}
-_COMPILE_SECS = 1.0
-_COMPILE_SECS_PER_OP = 1.2e-3
-_COMPILE_SECS_PER_UNROLLED_OP = 0.15e-3
+_DEARER |= {"LRN": 8, "LRNGrad": 12}  # As the ops that their pass makes of them.
+_COMPILE_SECS = 0.5
+_COMPILE_SECS_PER_OP = 1.0e-3
+_COMPILE_SECS_PER_UNROLLED_OP = 0.12e-3
+
+# What dividing the batch saves and costs. Each shard reads all the weights, and has a gradient.
+_SAVED_PER_PRODUCT = 25e-6  # Waking the other cores and waiting for them.
+_SAVED_SHARE = 0.15  # Of the other ops' time, as what they read is in the core's own cache.
+_LOST_PER_WEIGHT = {"MatMul": 0.3e-9, "Conv2D": 1.5e-9, "Conv2DBackpropInput": 1.5e-9}
+_LOST_PER_RUN = 1e-4
+_LEAST_SAVED_SHARE = 0.02
 
 FIRST_LOOK = 20  # A run that is made fewer times is not even studied.
 PATIENCE = 10  # Compiling waits until the runs so far have taken this many times as long.
@@ -43,15 +52,17 @@ class Estimate:
     Attributes:
         delay: How many runs to wait, so that a job of any length loses at most a tenth.
         is_recurrent: Whether the run multiplies by the same weights at many time steps.
+        shards: How many to divide the batch into.
     """
 
     delay: int
     is_recurrent: bool
+    shards: int
 
 
-def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
+def estimate(run: Signature, shapes: Shapes, cores: int) -> Estimate | None:
     """None if too little would be gained, or the run reads batches whose shapes may vary."""
-    batches = (tensor for op in run.ops if reads_input(op) for tensor in op.outputs)
+    batches = [tensor for op in run.ops if reads_input(op) for tensor in op.outputs]
     if not all(tensor.shape.is_fully_defined() for tensor in batches):
         return None
     units, unrolls = in_units(run.ops), can_unroll(run)
@@ -59,22 +70,28 @@ def estimate(run: Signature, shapes: Shapes) -> Estimate | None:
     iterations = _sequence_length(shapes)
     iterations = iterations if 1 < iterations <= 200 else _USUAL_ITERATIONS
     counts: dict[tf.Tensor, int] = {}
-    total = cheap = 0.0
+    total = cheap = saved = 0.0
     for op in ordered:
         counts.update((tensor, _count(tensor, counts, shapes)) for tensor in op.outputs)
-        secs = _secs(op, counts, shapes) * (iterations if op in looped else 1)
-        total += secs
-        if _gains(op) and (unrolls or op not in looped):
-            cheap += secs
+        repeats = iterations if op in looped else 1
+        total += (secs := _secs(op, counts, shapes) * repeats)
+        if unrolls or op not in looped:
+            cheap += secs * _gains(op)
+            saved += _SAVED_PER_PRODUCT * repeats if is_product(op) else _SAVED_SHARE * secs
     returned = sum(counts.get(fetch, 0) for fetch in run.fetches if isinstance(fetch, tf.Tensor))
     if returned * _SECS_PER_COPIED > _LEAST_SHARE * total / 4:
         return None
     is_recurrent = _is_recurrent(ordered, looped if unrolls else ())
-    if total < _LEAST_SECS or not (is_recurrent or cheap >= _LEAST_SHARE * total):
+    saved -= _LOST_PER_RUN + _lost_on_weights(ordered) * cores / 2
+    divides = cores > 1 and (unrolls or not looped) and _batch_size(batches, shapes) % cores == 0
+    shards = cores if divides and saved >= _LEAST_SAVED_SHARE * total else 1
+    fuses = is_recurrent or cheap >= _LEAST_SHARE * total
+    if total < _LEAST_SECS / 3 or not (shards > 1 or (fuses and total >= _LEAST_SECS)):
         return None
-    compiling = _COMPILE_SECS + _COMPILE_SECS_PER_OP * len(ordered)
+    compiling = _COMPILE_SECS_PER_OP * len(ordered)
     compiling += _COMPILE_SECS_PER_UNROLLED_OP * len(looped) * iterations * unrolls
-    return Estimate(math.ceil(PATIENCE * compiling / total), is_recurrent)
+    compiling = _COMPILE_SECS + compiling * (1 + shards) / 2
+    return Estimate(math.ceil(PATIENCE * compiling / total), is_recurrent, shards)
 
 
 def confirmed(run: Signature, shapes: Shapes, rough: Estimate) -> Estimate | None:
@@ -83,14 +100,37 @@ def confirmed(run: Signature, shapes: Shapes, rough: Estimate) -> Estimate | Non
         return rough
     copier = functools.partial(FixedCopy, verbatim=(), unrolled=())
     draft = Draft(op_of(run.fetches[0]).graph, run, shapes, copier)
-    exact = estimate(Signature((), tuple(draft.fetches)), {})
+    fed = {
+        stand_in: shapes[t]
+        for t, stand_in in zip(run.feeds, draft.feeds, strict=True)
+        if t in shapes
+    }
+    exact = estimate(Signature((), tuple(draft.fetches)), fed, rough.shards)
     return exact and dataclasses.replace(exact, delay=max(exact.delay, rough.delay))
+
+
+def _batch_size(batches: list[tf.Tensor], shapes: Shapes) -> int:
+    """The first size of the largest input."""
+    given = [*shapes.values(), *(tensor.shape.as_list() for tensor in batches)]
+    return max(filter(None, given), key=math.prod, default=[0])[0]
+
+
+def _lost_on_weights(ops: list[tf.Operation]) -> float:
+    lost = {}
+    for op in ops:
+        if op.type in _LOST_PER_WEIGHT and not op.node_def.attr["transpose_a"].b:
+            weights = op.inputs[1]
+            size = weights.shape.num_elements() or 0
+            while weights.op.type in ("Identity", "Enter", "ReadVariableOp"):
+                weights = weights.op.inputs[0]
+            lost[weights] = size * _LOST_PER_WEIGHT[op.type]
+    return sum(lost.values())
 
 
 def _gains(op: tf.Operation) -> bool:
     if op.type == "RandomUniform":
         return is_unseeded(op)
-    return op.type in FUSIBLE or op.type in ("LogSoftmax", "StatelessRandomUniformV2")
+    return op.type in FUSIBLE or op.type in _DEARER
 
 
 def _sequence_length(shapes: Shapes) -> int:

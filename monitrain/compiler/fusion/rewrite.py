@@ -18,6 +18,8 @@ from monitrain.compiler.fusion.loops import can_unroll
 from monitrain.compiler.fusion.noise import draw_faster
 from monitrain.compiler.fusion.products import join_products
 from monitrain.compiler.fusion.regions import VIEWS, find_regions
+from monitrain.compiler.fusion.shards import divide
+from monitrain.compiler.fusion.shards.stages import NotStagedError, Stage, in_stages
 from monitrain.compiler.fusion.units import in_loops, in_units
 from monitrain.compiler.step import Shapes
 from monitrain.graph import (
@@ -36,18 +38,34 @@ from monitrain.graph import (
 
 
 def fused_draft(
-    run: Signature, core: Core, shapes: Shapes, work: passes.Work, functions: Functions
-) -> Draft | None:
-    """A draft of `run` for `shapes` alone, with `work` done. None if nothing can be fused."""
+    run: Signature,
+    core: Core,
+    shapes: Shapes,
+    work: passes.Work,
+    functions: Functions,
+    shards: int,
+) -> tuple[Draft, list[Stage]] | None:
+    """A draft of `run` for `shapes` alone, with `work` done. None if nothing can be fused.
+
+    Args:
+        shards: How many its batch may be divided into.
+    """
     verbatim = passes.tied_to_random_ops(run) | set(affected_by(core.updates, run.ops))
     draft = _fixed_draft(run, core, shapes, verbatim)
-    passes.apply(work, draft)
     places = [run.fetches.index(fetch) for fetch in core.run.fetches]
-    fixed = {copy for op in verbatim for copy in draft.copies_of(op)}
-    untouched = fixed | _readers([c for op in core.changed_early for c in draft.copies_of(op)])
 
     def results() -> list[Fetch]:
         return [draft.fetches[place] for place in places]
+
+    def copies(ops: Collection[tf.Operation]) -> set[tf.Operation]:
+        return {copy for op in ops for copy in draft.copies_of(op)}
+
+    def pinned() -> set[tf.Operation]:
+        return copies(verbatim) | _readers(copies(core.changed_early))
+
+    division = divide(draft, results(), pinned(), shards)
+    passes.apply(work, draft)
+    fixed, untouched = copies(verbatim), pinned() | (division.borders() if division else set())
 
     def free_ops() -> set[tf.Operation]:
         ops = upstream(results())
@@ -59,7 +77,7 @@ def fused_draft(
         join_products(draft, free_ops)
         call_regions(draft, find_regions(upstream(results()), results(), untouched), functions)
         draw_faster(draft, set(draft.ops()) - in_loops(in_units(draft.ops())) - fixed, functions)
-        if unfused == set(upstream(results())):
+        if not division and unfused == set(upstream(results())):
             return None
         # What hooks fetch is fused apart, so that it changes no bit of what is trained or kept.
         kept = upstream([*results(), *filter(changes_state, draft.ops())])
@@ -68,7 +86,12 @@ def fused_draft(
         _update_last(draft, run, core)
         # A fetch may have turned out to be a feed, or another fetch.
         draft.fetches = [tf.identity(f) if isinstance(f, tf.Tensor) else f for f in draft.fetches]
-    return draft
+        if not division:
+            return draft, [Stage({feed: feed for feed in draft.feeds}, draft.fetches)]
+        try:
+            return draft, in_stages(draft, division, pinned())
+        except NotStagedError:
+            return fused_draft(run, core, shapes, work, functions, shards=1)
 
 
 def _fixed_draft(
@@ -97,14 +120,20 @@ def _open_log_softmax(draft: Draft, ops: Collection[tf.Operation]) -> None:
                 draft.replace(op, [shifted - tf.math.log(total)])
 
 
-def _readers(variables: list[tf.Operation]) -> set[tf.Operation]:
+def _readers(variables: Collection[tf.Operation]) -> set[tf.Operation]:
     """The ops that may read the very memory of `variables`. Later, they would find other values."""
 
     def onward(op: tf.Operation) -> list[tf.Operation]:
         shares = op in variables or op.type in VIEWS | CARRIERS or changes_state(op)
         return consumers(op) if shares else []
 
-    return set(walk(variables, onward))
+    return {op for op in walk(variables, onward) if not _ignores_averages(op)}
+
+
+def _ignores_averages(op: tf.Operation) -> bool:
+    """A batch norm in training is given its moving averages, but reads them only to update them."""
+    is_training = op.type == "FusedBatchNormV3" and op.get_attr("is_training")
+    return is_training and op.get_attr("exponential_avg_factor") == 1
 
 
 def _update_last(draft: Draft, run: Signature, core: Core) -> None:
