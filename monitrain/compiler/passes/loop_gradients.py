@@ -27,27 +27,32 @@ class LoopGradients(Pass):
     def wants(self, op: tf.Operation, shapes: Shapes) -> bool:
         if (op.outputs[0].shape.num_elements() or 0) < LEAST_WEIGHTS or not (found := _parts(op)):
             return False
-        enter, product = found
+        enter, product, _ = found
         is_outermost = Frames().enter_of(enter.inputs[0].op) is None
         return is_outermost and costs.sizes(product.inputs[0], shapes)[0] <= MOST_ROWS
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
         for op in ops:
             if found := _parts(op):
-                enter, product = found
+                enter, product, gates = found
                 widths = op.outputs[0].shape.as_list()
                 with tf.name_scope(f"{product.name}/"), tf.device(product.device):
+                    # The left matrix may be a variable's memory, which changes after the loop.
+                    pair = tf.raw_ops.DeepCopy(x=product.inputs[0]), tf.identity(product.inputs[1])
                     rows = [
-                        _all_rows(matrix, width, enter, op.inputs[0].op.inputs[1])
-                        for matrix, width in zip(product.inputs, widths, strict=True)
+                        _all_rows(matrix, width, enter, op.inputs[0].op.inputs[1], gates)
+                        for matrix, width in zip(pair, widths, strict=True)
                     ]
                     total = enter.inputs[0] + tf.matmul(*rows, transpose_a=True)
-                    rewiring.move_waiters(product, tf.identity(product.inputs[1]).op)
+                    rewiring.move_waiters(product, tf.group(pair))
                 draft.replace(op, [total])
 
 
-def _parts(exit_op: tf.Operation) -> tuple[tf.Operation, tf.Operation] | None:
-    """For a loop variable that only adds up `transpose(a) @ b`, its Enter and that product."""
+def _parts(exit_op: tf.Operation) -> tuple[tf.Operation, tf.Operation, list[tf.Operation]] | None:
+    """For a loop variable that only adds up `transpose(a) @ b`, its Enter and that product.
+
+    Also the ops that the sum waits for, so that the weights do not change while they are read.
+    """
     switch = exit_op.inputs[0].op
     if switch.type != "Switch" or (merge := switch.inputs[0].op).type != "Merge":
         return None
@@ -57,8 +62,9 @@ def _parts(exit_op: tf.Operation) -> tuple[tf.Operation, tf.Operation] | None:
     add = back.inputs[0].op
     if add.type not in ("Add", "AddV2") or add.inputs[0] is not switch.outputs[1]:
         return None
-    term = add.inputs[1]
+    term, gates = add.inputs[1], []
     while term.op.type == "Identity":
+        gates += term.op.control_inputs
         term = term.op.inputs[0]
     product = term.op
     is_gradient = (
@@ -69,11 +75,15 @@ def _parts(exit_op: tf.Operation) -> tuple[tf.Operation, tf.Operation] | None:
         and term.shape == exit_op.outputs[0].shape
         and not any(op.control_inputs for op in (exit_op, back, add, product))
     )
-    return (enter, product) if is_gradient else None
+    return (enter, product, gates) if is_gradient else None
 
 
 def _all_rows(
-    matrix: tf.Tensor, width: int, sibling: tf.Operation, goes_on: tf.Tensor
+    matrix: tf.Tensor,
+    width: int,
+    sibling: tf.Operation,
+    goes_on: tf.Tensor,
+    gates: list[tf.Operation],
 ) -> tf.Tensor:
     """What `matrix` was in each iteration of the loop that `sibling` enters, stacked."""
     # The loop may be in a branch that is not taken, and it may run no iteration.
@@ -86,7 +96,8 @@ def _all_rows(
     enter = tf.raw_ops.Enter(data=start, **settings)
     merged = tf.raw_ops.Merge(inputs=[enter, enter]).output
     last, current = tf.raw_ops.Switch(data=merged, pred=goes_on)
-    longer = tf.raw_ops.TensorListPushBack(input_handle=current, tensor=matrix)
+    with tf.control_dependencies(gates):
+        longer = tf.raw_ops.TensorListPushBack(input_handle=current, tensor=matrix)
     rewiring.set_input(merged.op, 1, tf.raw_ops.NextIteration(data=longer))
     rows = tf.raw_ops.TensorListConcat(
         input_handle=tf.raw_ops.Exit(data=last),
