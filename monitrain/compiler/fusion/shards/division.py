@@ -130,8 +130,9 @@ class Division:
 
     def _cut_up(self, whole: tf.Tensor, cut: Cut) -> list[tf.Tensor]:
         blocks = math.prod(dims(whole)[: cut.axis]) * cut.groups
-        rows = tf.reshape(whole, [blocks, -1] if blocks > 1 else [-1])
-        parts = tf.split(rows, self._count, rows.shape.rank - 1)  # The first axis needs no copy.
+        # Whole rows of a matrix are split off without being copied.
+        rows = tf.reshape(whole, [blocks if blocks > 1 else self._count, -1])
+        parts = tf.split(rows, self._count, axis=int(blocks > 1))
         self.entries.append(parts[0].op)
         return [tf.reshape(part, self._shape(whole, cut)) for part in parts]
 
