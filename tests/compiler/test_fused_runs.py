@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 import monitrain as mt
 from monitrain.compiler import fusion
 from monitrain.compiler.fusion import payoff, regions
-from monitrain.compiler.passes import loop_gradients
+from monitrain.compiler.passes import loop_gradients, sparse_adam
 from monitrain.compiler.runner import Runner
 from monitrain.graph import Signature
 from tests.compiler.test_passes import control_flow
@@ -165,6 +165,31 @@ def test_only_the_products_with_the_state_are_left_to_each_time_step(body):
     assert_close(ours, expected)
     assert not ran["Enter"]
     assert ran["MatMul"] <= 2 * STEPS + 7 < plain["MatMul"]
+
+
+@pytest.mark.parametrize("value", [True, False])
+def test_a_loop_in_a_branch_runs_only_if_the_flag_says_so(value):
+    def body(x):
+        h, start, cell = block(x), tf.zeros([len(X), UNITS]), lstm()
+        steps, flag = tf.transpose(x, [1, 0, 2]), tf.placeholder_with_default(value, [])
+        return tf.cond(flag, lambda: tf.scan(cell, steps, (start, h))[1][-1], lambda: h)
+
+    (ours, ran), (expected, _) = (train(fast, body) for fast in (True, False))
+    assert_close(ours, expected)
+    assert ran["PartitionedCall"] and bool(ran["Enter"]) == value
+
+
+def test_adam_on_an_embedding_stays_one_op(monkeypatch):
+    def body(x):
+        return block(x) + tf.gather(weights(CLASSES, UNITS), Y)
+
+    def adam(loss):
+        return tf.train.AdamOptimizer(epsilon=0.1).minimize(loss)
+
+    monkeypatch.setattr(sparse_adam, "_LEAST", 0)
+    (ours, ran), (expected, plain) = (train(fast, body, adam) for fast in (True, False))
+    assert_close(ours, expected)
+    assert ran["PartitionedCall"] and not ran["ScatterAdd"] and plain["ScatterAdd"]
 
 
 def test_a_loop_of_any_length_leaves_its_weight_gradient_to_one_product(monkeypatch):

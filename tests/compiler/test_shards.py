@@ -79,17 +79,17 @@ def compare(*model, **options):
     return divided
 
 
-def normalised(h, *, training=True, then=lambda h: h):
+def normalised(h, *, training=True):
     """The averages change before the result is used, as with `updates_collections=None`."""
-    mean, variance = (tf.Variable(np.ones(N, "f"), False, use_resource=False) for _ in "mv")
-    h, *found = tf.nn.fused_batch_norm(
-        h, 1 + weights(N), weights(N), mean, variance, is_training=training
-    )
+    with tf.init_scope():
+        mean, variance = (tf.Variable(np.ones(N, "f"), False, use_resource=False) for _ in "mv")
+        scale, offset = 1 + weights(N), weights(N)
+    h, *found = tf.nn.fused_batch_norm(h, scale, offset, mean, variance, is_training=training)
     pairs = zip((mean, variance), found, strict=True)
     with tf.control_dependencies(
         [old.assign_sub((old - new) / 2) for old, new in pairs] * training
     ):
-        return then(tf.identity(h))
+        return tf.identity(h)
 
 
 def swapped(h):
@@ -195,6 +195,43 @@ def test_a_read_after_a_write_sees_the_new_value():
             return convolved(h * scale)
 
     assert compare(layer)
+
+
+def with_a_flag(training):
+    """Layers as `tf.layers` and Keras write them for a `training` that is a tensor."""
+
+    def layer(h):
+        scale = 1 + weights(N)
+        h = tf.cond(training, lambda: normalised(h), lambda: normalised(h * 2, training=False))
+        noise = tf.random.uniform(X.shape, seed=2)
+        h = tf.cond(~training, lambda: h + noise, lambda: tf.nn.dropout(h, rate=0.3, seed=1))
+
+        def inner():
+            return tf.cond(training, lambda: h * scale, lambda: tf.tanh(h))
+
+        return convolved(tf.cond(training, inner, lambda: h / scale))
+
+    return layer
+
+
+@pytest.mark.parametrize("default", [None, True])
+def test_a_flag_settles_its_branches_for_each_of_its_values(default):
+    def trained(fast):
+        with tf.Graph().as_default(), tf.Session() as session:
+            flag = tf.placeholder_with_default(True, []) if default else tf.placeholder(tf.bool)
+            feeds, loss, train_op = build(with_a_flag(flag))
+            session.run(tf.global_variables_initializer())
+            runner, divided = Runner(session, fast=fast), []
+            for value in (True, False, default or True, False):
+                fed = {} if value is default else {flag: np.array(value)}
+                signature = Signature((*feeds, *fed), (loss, train_op))
+                divided.append(traced(runner, signature, [X, Y, *fed.values()])[1])
+            return session.run(tf.global_variables()), divided
+
+    (ours, divided), (expected, _) = trained(True), trained(False)
+    assert_close(ours, expected)
+    assert all(any("gradients/Conv2D_grad/" in op for op in ops) for ops in divided[::2])
+    assert all(any("layer/Conv2D" in op for op in ops) for ops in divided[::2])
 
 
 def test_resource_variables_and_a_gradient_of_a_gradient():

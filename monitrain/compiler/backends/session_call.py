@@ -11,7 +11,7 @@ import tensorflow as tf
 from monitrain._tf.compiler import Endpoints, PreparedRun, session_config
 from monitrain.compiler import costs, passes
 from monitrain.compiler.draft import Draft
-from monitrain.compiler.fusion import FUSED, FedShapes, Fusion
+from monitrain.compiler.fusion import FUSED, Fed, Fusion
 from monitrain.compiler.step import Shapes
 from monitrain.graph import Signature, op_of
 
@@ -74,12 +74,10 @@ class SessionCall:
         """The call for these values and serialised `RunOptions`. None if `Session.run` is best."""
         fed = tuple(map(np.shape, values))
         work = self._choose(fed) if self._offered else ()
-        if self._fusion and self._is_due(self._fusion, fed):
-            if (fed, options, FUSED) not in self._calls:
-                self._calls[fed, options, FUSED] = self._prepare_fused(
-                    self._fusion, work, fed, options
-                )
-            if call := self._calls[fed, options, FUSED]:
+        if (fusion := self._fusion) and self._is_due(fusion, kind := fusion.describe(values, fed)):
+            if (kind, options, FUSED) not in self._calls:
+                self._calls[kind, options, FUSED] = self._prepare_fused(fusion, work, kind, options)
+            if call := self._calls[kind, options, FUSED]:
                 return call
         if options and not work:
             return None
@@ -104,13 +102,13 @@ class SessionCall:
                 logger.warning("Running the ops as written, without %s: %s", applied, error)
         return self._as_call(prepare(Endpoints.of(run.feeds, run.fetches)).run)
 
-    def _is_due(self, fusion: Fusion, fed: FedShapes) -> bool:
+    def _is_due(self, fusion: Fusion, fed: Fed) -> bool:
         if (due := _or_else(None, fusion.is_due, fed)) is None:
             self._fusion = None
         return bool(due)
 
     def _prepare_fused(
-        self, fusion: Fusion, work: passes.Work, fed: FedShapes, options: bytes
+        self, fusion: Fusion, work: passes.Work, fed: Fed, options: bytes
     ) -> Call | None:
         try:
             fused = self._once((FUSED, fed), lambda: fusion.install(fed, work))

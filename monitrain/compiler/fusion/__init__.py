@@ -9,6 +9,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -17,6 +18,7 @@ from monitrain._tf.threads import SideSession
 from monitrain.compiler import costs, passes
 from monitrain.compiler.core import Core
 from monitrain.compiler.fusion import payoff
+from monitrain.compiler.fusion.branches import Flags
 from monitrain.compiler.fusion.calls import Functions, compile_now
 from monitrain.compiler.fusion.rewrite import fused_draft
 from monitrain.compiler.fusion.shards.cores import free_cores
@@ -33,7 +35,8 @@ SHARDED = "batch divided among the cores"
 _MOST_FUSED = 32  # Sets of shapes, for one run. The session keeps the ops of each.
 _MOST_SHAPES = 4096  # Whose runs are counted.
 
-FedShapes = tuple[tuple[int, ...], ...]
+# What a fused form is made for: the shape of each feed, or the value of a flag such as `training`.
+Fed = tuple[tuple[int, ...] | bool, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,11 +121,18 @@ class Fusion:
     ) -> None:
         self._history, self._run, self._config = _history(session), run, config
         self._session = session
-        self._confirmed: set[FedShapes] = set()
-        self._estimates: dict[FedShapes, payoff.Estimate | None] = {}
+        self._flag_feeds = [i for i, feed in enumerate(run.feeds) if feed.dtype == tf.bool]
+        self._confirmed: set[Fed] = set()
+        self._estimates: dict[Fed, payoff.Estimate | None] = {}
 
-    def is_due(self, fed: FedShapes) -> bool:
-        """Count a run that is fed these shapes, and say whether it is to be fused."""
+    def describe(self, values: Sequence[Any], shapes: tuple[tuple[int, ...], ...]) -> Fed:
+        if not self._flag_feeds:
+            return shapes
+        flags = {place: bool(values[place]) for place in self._flag_feeds if not shapes[place]}
+        return tuple(flags.get(place, shape) for place, shape in enumerate(shapes))
+
+    def is_due(self, fed: Fed) -> bool:
+        """Count a run that is fed so, and say whether it is to be fused."""
         if self._estimates.get(fed, True) is None:
             return False
         done = self._runs_done(fed)
@@ -133,22 +143,24 @@ class Fusion:
         found = self._estimates[fed]
         if found and done >= found.delay and fed not in self._confirmed:
             has_room = len(self._confirmed) < _MOST_FUSED
-            found = payoff.confirmed(self._core.run, self._shapes(fed), found) if has_room else None
+            given = self._shapes(fed), self._flags(fed)
+            found = payoff.confirmed(self._core.run, *given, found) if has_room else None
             self._estimates[fed] = found
             self._confirmed.add(fed)
         return found is not None and done >= found.delay
 
-    def install(self, fed: FedShapes, work: passes.Work) -> Staged | None:
+    def install(self, fed: Fed, work: passes.Work) -> Staged | None:
         """Give the session the fused form of the run, with `work` done too, and compile it."""
-        history, shapes = self._history, self._shapes(fed)
-        count = found.shards if (found := self._estimates[fed]) else 1
-        fused = fused_draft(self._run, self._core, shapes, work, history.functions, count)
+        history, given = self._history, (self._shapes(fed), self._flags(fed))
+        estimate = self._estimates[fed]
+        assert estimate, "only a run that is due is installed"
+        fused = fused_draft(self._run, self._core, *given, work, history.functions, estimate)
         if fused is None:
             return None
         draft, stages = fused
         for stage in stages:
             if stage.in_shards and history.side_session is None:
-                history.side_session = SideSession(self._session, count)
+                history.side_session = SideSession(self._session, estimate.shards)
             self._compile(stage)
         return Staged(draft, stages, self._session, history.side_session)
 
@@ -161,7 +173,7 @@ class Fusion:
             compile_now(history.side_session if stage.in_shards else self._session, due)
         history.compiled |= new
 
-    def _runs_done(self, fed: FedShapes) -> int:
+    def _runs_done(self, fed: Fed) -> int:
         training, counts = self._history.training, self._history.counts
         if self._session.sess_str:
             return 0
@@ -174,8 +186,13 @@ class Fusion:
         counts[key] += 1
         return counts[key] - 1
 
-    def _shapes(self, fed: FedShapes) -> Shapes:
-        return {self._run.feeds[place]: fed[place] for place in self._core_feeds}
+    def _shapes(self, fed: Fed) -> Shapes:
+        given = {self._run.feeds[place]: fed[place] for place in self._core_feeds}
+        return {feed: () if isinstance(kind, bool) else kind for feed, kind in given.items()}
+
+    def _flags(self, fed: Fed) -> Flags:
+        given = {self._run.feeds[place]: fed[place] for place in self._core_feeds}
+        return {feed: kind for feed, kind in given.items() if isinstance(kind, bool)}
 
     @functools.cached_property
     def _trains(self) -> bool:

@@ -6,15 +6,17 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from monitrain._tf import rewiring
 from monitrain.compiler.fusion import arrays
 from monitrain.compiler.fusion.arrays import ARRAY_OPS, Array, NotFixedError
+from monitrain.compiler.fusion.branches import Branches, Flags
 from monitrain.compiler.fusion.known import MOST_KNOWN, Folder, Known, changes_nothing
 from monitrain.compiler.fusion.loops import condition_and_body, input_from
-from monitrain.compiler.fusion.units import in_branches, in_units
-from monitrain.graph import ENTERS, Fetch, copy_ops, in_run_order, is_handle
+from monitrain.compiler.fusion.units import in_units
+from monitrain.graph import ENTERS, MERGES, Fetch, copy_ops, in_run_order, is_handle
 
 MOST_UNROLLED = 30_000  # Ops, over all iterations.
 
@@ -33,6 +35,7 @@ class FixedCopy:
     Args:
         verbatim: The ops to copy just as they are.
         unrolled: The ops of the loops to unroll, and those that make their stacks and arrays.
+        flags: The only values that these feeds will have. The branches they rule out are left out.
 
     Attributes:
         copies: For each op, the ops that do the same: none, one, or one for each iteration.
@@ -47,6 +50,7 @@ class FixedCopy:
         given: Iterable[tuple[tf.Tensor, tf.Tensor]],
         verbatim: Collection[tf.Operation],
         unrolled: Collection[tf.Operation],
+        flags: Flags,
     ) -> None:
         self.copies: dict[tf.Operation, list[tf.Operation]] = collections.defaultdict(list)
         self._graph = tf.compat.v1.get_default_graph()
@@ -55,12 +59,15 @@ class FixedCopy:
         self._fed = set(self._values)
         self._done: dict[tf.Operation, Waits] = {}  # What to wait for in place of each op.
         units = in_units(ops)
-        self._conditional = in_branches(units)
+        self._branches = Branches(units, flags, self._fed, verbatim)
+        self._conditional = self._branches.conditional
         self._constants: dict[Any, tf.Tensor] = {}
         self._folder, self._room = Folder(), MOST_UNROLLED
         for unit in units:
+            if unit[0] in self._branches.dead:
+                continue
             if len(unit) == 1:
-                self._add(unit[0])
+                self._add_outside_loops(unit[0])
             elif unit[0] in self._conditional or unit[0] not in unrolled:
                 self._copy_loop(unit)
             else:
@@ -71,6 +78,24 @@ class FixedCopy:
             return self._tensor(self._values[original])
         done = self._done[original]
         return done[0] if len(done) == 1 else tf.group(*done)
+
+    def _add_outside_loops(self, op: tf.Operation) -> None:
+        branches = self._branches
+        result = branches.taken.get(op, *op.outputs[:1] or [None])
+        live = [place for place, tensor in enumerate(op.inputs) if tensor not in branches.dead]
+        if result in branches.values and result not in self._fed:
+            source = op if op.type == "Const" else None
+            self._values[result] = Known(np.array(branches.values[result]), source=source)
+            self._done[op] = ()
+        elif op in branches.taken:
+            self._pass_on(op, result)
+        elif op.type in MERGES and len(live) == 1 < len(op.inputs):
+            self._pass_on(op, result, live[0])
+            self._values.setdefault(
+                op.outputs[1], Known(np.array(live[0], np.int32), self._done[op])
+            )
+        else:
+            self._add(op)
 
     def _add(self, op: tf.Operation, *, suffix: str = "") -> None:
         inputs, waits = [self._values[tensor] for tensor in op.inputs], self._waits(op)
@@ -197,8 +222,8 @@ class FixedCopy:
         for op in of_type["Exit"]:
             self._pass_on(op, op.outputs[0])
 
-    def _pass_on(self, op: tf.Operation, output: tf.Tensor) -> None:
-        value = self._after(self._values[op.inputs[0]], self._waits(op))
+    def _pass_on(self, op: tf.Operation, output: tf.Tensor, place: int = 0) -> None:
+        value = self._after(self._values[op.inputs[place]], self._waits(op))
         if output not in self._fed:
             self._values[output] = value
         is_made = isinstance(value, tf.Tensor) and _runs(value.op)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from monitrain.compiler import costs
 from monitrain.compiler.draft import Draft, is_unseeded
 from monitrain.compiler.fusion import products
+from monitrain.compiler.fusion.branches import Flags
 from monitrain.compiler.fusion.fixed_copy import FixedCopy
 from monitrain.compiler.fusion.loops import can_unroll
 from monitrain.compiler.fusion.regions import CROSS_ENTROPY, FUSIBLE, VIEWS
@@ -53,11 +54,13 @@ class Estimate:
         delay: How many runs to wait, so that a job of any length loses at most a tenth.
         is_recurrent: Whether the run multiplies by the same weights at many time steps.
         shards: How many to divide the batch into.
+        pays_whole: Whether it is worth fusing even if the batch cannot be divided after all.
     """
 
     delay: int
     is_recurrent: bool
     shards: int
+    pays_whole: bool
 
 
 def estimate(run: Signature, shapes: Shapes, cores: int) -> Estimate | None:
@@ -85,20 +88,20 @@ def estimate(run: Signature, shapes: Shapes, cores: int) -> Estimate | None:
     saved -= _LOST_PER_RUN + _lost_on_weights(ordered) * cores / 2
     divides = cores > 1 and (unrolls or not looped) and _batch_size(batches, shapes) % cores == 0
     shards = cores if divides and saved >= _LEAST_SAVED_SHARE * total else 1
-    fuses = is_recurrent or cheap >= _LEAST_SHARE * total
-    if total < _LEAST_SECS / 3 or not (shards > 1 or (fuses and total >= _LEAST_SECS)):
+    pays_whole = total >= _LEAST_SECS and (is_recurrent or cheap >= _LEAST_SHARE * total)
+    if not (pays_whole or (shards > 1 and total >= _LEAST_SECS / 3)):
         return None
     compiling = _COMPILE_SECS_PER_OP * len(ordered)
     compiling += _COMPILE_SECS_PER_UNROLLED_OP * len(looped) * iterations * unrolls
     compiling = _COMPILE_SECS + compiling * (1 + shards) / 2
-    return Estimate(math.ceil(PATIENCE * compiling / total), is_recurrent, shards)
+    return Estimate(math.ceil(PATIENCE * compiling / total), is_recurrent, shards, pays_whole)
 
 
-def confirmed(run: Signature, shapes: Shapes, rough: Estimate) -> Estimate | None:
+def confirmed(run: Signature, shapes: Shapes, flags: Flags, rough: Estimate) -> Estimate | None:
     """`rough`, checked against the real sizes. That takes a copy of the run, so it is done late."""
     if can_unroll(run):  # The sizes inside loops are known only once they are unrolled.
         return rough
-    copier = functools.partial(FixedCopy, verbatim=(), unrolled=())
+    copier = functools.partial(FixedCopy, verbatim=(), unrolled=(), flags=flags)
     draft = Draft(op_of(run.fetches[0]).graph, run, shapes, copier)
     fed = {
         stand_in: shapes[t]

@@ -1,6 +1,7 @@
 """Builds the fused form of a run."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Collection
 
@@ -12,10 +13,12 @@ from monitrain.compiler import passes
 from monitrain.compiler.core import Core
 from monitrain.compiler.draft import Draft, is_unseeded
 from monitrain.compiler.fusion.arrays import NotFixedError
+from monitrain.compiler.fusion.branches import Flags
 from monitrain.compiler.fusion.calls import Functions, call_regions
 from monitrain.compiler.fusion.fixed_copy import FixedCopy
 from monitrain.compiler.fusion.loops import can_unroll
 from monitrain.compiler.fusion.noise import draw_faster
+from monitrain.compiler.fusion.payoff import Estimate
 from monitrain.compiler.fusion.products import join_products
 from monitrain.compiler.fusion.regions import VIEWS, find_regions
 from monitrain.compiler.fusion.shards import divide
@@ -41,17 +44,14 @@ def fused_draft(
     run: Signature,
     core: Core,
     shapes: Shapes,
+    flags: Flags,
     work: passes.Work,
     functions: Functions,
-    shards: int,
+    estimate: Estimate,
 ) -> tuple[Draft, list[Stage]] | None:
-    """A draft of `run` for `shapes` alone, with `work` done. None if nothing can be fused.
-
-    Args:
-        shards: How many its batch may be divided into.
-    """
+    """A draft of `run` for `shapes` and `flags` alone, with `work` done. None if no faster."""
     verbatim = passes.tied_to_random_ops(run) | set(affected_by(core.updates, run.ops))
-    draft = _fixed_draft(run, core, shapes, verbatim)
+    draft = _fixed_draft(run, core, shapes, flags, verbatim)
     places = [run.fetches.index(fetch) for fetch in core.run.fetches]
 
     def results() -> list[Fetch]:
@@ -63,7 +63,9 @@ def fused_draft(
     def pinned() -> set[tf.Operation]:
         return copies(verbatim) | _readers(copies(core.changed_early))
 
-    division = divide(draft, results(), pinned(), shards)
+    division = divide(draft, results(), pinned(), estimate.shards)
+    if not (division or estimate.pays_whole):
+        return None
     passes.apply(work, draft)
     fixed, untouched = copies(verbatim), pinned() | (division.borders() if division else set())
 
@@ -91,14 +93,15 @@ def fused_draft(
         try:
             return draft, in_stages(draft, division, pinned())
         except NotStagedError:
-            return fused_draft(run, core, shapes, work, functions, shards=1)
+            whole = dataclasses.replace(estimate, shards=1)
+            return fused_draft(run, core, shapes, flags, work, functions, whole)
 
 
 def _fixed_draft(
-    run: Signature, core: Core, shapes: Shapes, verbatim: Collection[tf.Operation]
+    run: Signature, core: Core, shapes: Shapes, flags: Flags, verbatim: Collection[tf.Operation]
 ) -> Draft:
     def draft(unrolled: Collection[tf.Operation]) -> Draft:
-        copier = functools.partial(FixedCopy, verbatim=verbatim, unrolled=unrolled)
+        copier = functools.partial(FixedCopy, verbatim=verbatim, unrolled=unrolled, flags=flags)
         return Draft(next(iter(run.ops)).graph, run, shapes, copier)
 
     if can_unroll(core.run):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from monitrain.graph import EXITS, MERGES, SWITCHES, Fetch, Frames, predecessors
+from monitrain.graph import EXITS, Frames, predecessors
 
 
 def in_units(ops: Iterable[tf.Operation]) -> list[list[tf.Operation]]:
@@ -22,24 +22,6 @@ def in_units(ops: Iterable[tf.Operation]) -> list[list[tf.Operation]]:
 
 def in_loops(units: Iterable[list[tf.Operation]]) -> set[tf.Operation]:
     return {op for unit in units if len(unit) > 1 for op in unit}
-
-
-def in_branches(units: Iterable[list[tf.Operation]]) -> set[Fetch]:
-    """The ops and tensors that are there only if some branch of a v1 cond is taken."""
-    branches: dict[Fetch, frozenset[tuple[tf.Tensor, int]]] = {}
-    for unit in units:
-        parts = (part for op in unit for part in (*op.inputs, *op.control_inputs))
-        before = [branches.get(part, frozenset()) for part in parts]
-        join = (
-            frozenset.intersection if len(unit) == 1 and unit[0].type in MERGES else frozenset.union
-        )
-        inside = join(*before) if before else frozenset()
-        for op in unit:
-            branches[op] = inside
-            for side, tensor in enumerate(op.outputs):
-                is_choice = len(unit) == 1 and op.type in SWITCHES
-                branches[tensor] = inside | {(op.inputs[1], side)} if is_choice else inside
-    return {part for part, inside in branches.items() if inside}
 
 
 def _outermost_frame(op: tf.Operation, frames: Frames) -> bytes | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from monitrain._tf import rewiring
@@ -16,7 +17,7 @@ _LEAST = 500_000  # Elements of the table.
 
 def _moment(slot: str, beta: str, gradient: Any) -> Any:
     decay = ("Assign", slot, ("Mul", ("Identity", slot), beta))
-    return ("ScatterAdd", slot, "rows", ("Mul", gradient, ("Sub", f"{slot}_one", beta)), decay)
+    return ("ScatterAdd", slot, "rows", ("Mul", gradient, f"rest_of_{beta}"), decay)
 
 
 # A tuple is an op's type, its inputs, and perhaps an assignment that it waits for. A name is any
@@ -103,6 +104,13 @@ def _parts(update: tf.Operation) -> tuple[dict[str, tf.Tensor], list[tf.Operatio
         and parts["rows"].op.type == "Unique"
         and all(parts[name].op.type in REF_VARIABLES for name in ("table", "m", "v"))
         and all(parts[name].shape.rank == 0 for name in _SCALARS)
-        and all(tf.get_static_value(parts[name]) == 1 for name in ("m_one", "v_one"))
+        and all(_is_one_minus(parts[f"rest_of_{b}"], parts[b]) for b in ("beta1", "beta2"))
     )
     return (parts, ops) if is_adam else ({}, [])
+
+
+def _is_one_minus(rest: tf.Tensor, beta: tf.Tensor) -> bool:
+    if rest.op.type == beta.op.type == "Const":  # As in a copy whose constants are worked out.
+        return bool(np.all(tf.get_static_value(rest) == np.float32(1) - tf.get_static_value(beta)))
+    is_difference = rest.op.type == "Sub" and rest.op.inputs[1] is beta
+    return is_difference and tf.get_static_value(rest.op.inputs[0]) == 1

@@ -54,6 +54,8 @@ def build(node: Node, inputs: list[Any]) -> list[tf.Tensor]:
             return [tf.cast(mean, tf.int32)]
         case "Div" | "RealDiv" if inputs[0].dtype == tf.float32 and node.inputs[1].varies:
             return [_divide(*inputs)]
+        case "Rsqrt" if inputs[0].dtype == tf.float32:  # XLA's own is not vectorised.
+            return [_divide(tf.constant(1.0), tf.sqrt(inputs[0]))]
         case "FloorDiv" if inputs[0].dtype == tf.float32:
             return [tf.floor(_divide(*inputs))]
         case kind if kind in _CORRECTIONS and inputs[0].dtype.is_floating:

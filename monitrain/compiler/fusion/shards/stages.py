@@ -12,8 +12,9 @@ import tensorflow as tf
 from monitrain._tf import rewiring
 from monitrain._tf.graph import is_stateful
 from monitrain.compiler.draft import Draft, is_unseeded, keeps_numbers
+from monitrain.compiler.fusion.branches import Branches
 from monitrain.compiler.fusion.shards.division import Division
-from monitrain.compiler.fusion.units import in_branches, in_loops, in_units
+from monitrain.compiler.fusion.units import in_loops, in_units
 from monitrain.graph import (
     MERGES,
     Fetch,
@@ -48,7 +49,7 @@ class Stage:
 def kept_in_session(ops: Collection[tf.Operation]) -> set[tf.Operation]:
     """Those of `ops` that the shards' session cannot run, or that no stage may end amid."""
     units = in_units(ops)
-    conditional = {op_of(part) for part in in_branches(units)}
+    conditional = {op_of(part) for part in Branches(units).conditional}
     merges = (op for op in ops if op.type in MERGES)
     return {*filter(_has_state, ops), *in_loops(units), *conditional, *merges}
 
@@ -76,7 +77,7 @@ def in_stages(draft: Draft, division: Division, anchored: set[tf.Operation]) -> 
     stage = {op: 0 if op in first else 1 if op in reached else 2 for op in ops}
     if any(keeps_numbers(op) and op.control_inputs for op in late):
         raise NotStagedError
-    cutter = _Cutter(draft, stage, in_branches(in_units(ops)))
+    cutter = _Cutter(draft, stage, Branches(in_units(ops)).conditional)
     for op in ops:
         if stage[op]:
             cutter.cut_edges_to(op)
