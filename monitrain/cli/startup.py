@@ -1,9 +1,11 @@
 """Loading TensorFlow with fast kernels, and without the lines it prints on every start."""
 
+import atexit
 import contextlib
 import ctypes
 import faulthandler
 import functools
+import gc
 import logging
 import os
 import re
@@ -39,7 +41,8 @@ def configure() -> None:
 @functools.cache
 def load_tensorflow() -> None:
     """Import TensorFlow and have it look for devices. Call this before anything imports it."""
-    with quietly():
+    is_new = "tensorflow" not in sys.modules
+    with quietly(), _never_collected() if is_new else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -52,12 +55,26 @@ def importing_tensorflow() -> Iterator[None]:
     With no CUDA driver, the first search for devices prints an error, so it is made here. With a
     driver it must wait, as the script may yet set `CUDA_VISIBLE_DEVICES`.
     """
-    with quietly():
+    with quietly(), _never_collected():
         yield
         import tensorflow as tf
 
         if tf.test.is_built_with_cuda() and not _has_cuda_driver():
             tf.config.list_physical_devices()
+
+
+@contextlib.contextmanager
+def _never_collected() -> Iterator[None]:
+    """TensorFlow's objects live for ever, and searching them for garbage takes 0.2 s each time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        atexit.register(gc.unfreeze)  # The program's own objects must still be finalised.
+        if was_enabled:
+            gc.enable()
 
 
 def _has_cuda_driver() -> bool:

@@ -95,3 +95,21 @@ def test_huge_pages_are_asked_for_the_program_alone(tmp_path, monkeypatch, own):
     if own:
         monkeypatch.setenv("GLIBC_TUNABLES", own)
     assert run(tmp_path, "main.py").stdout.split() == [str(not own), str(own)]
+
+
+def test_the_collector_skips_tensorflow_and_still_finalises_the_programs_objects(tmp_path):
+    script = """
+        import gc
+
+        class Log:
+            def __del__(self):
+                print("closed")
+
+        log = Log()
+        log.cycle = log
+        import tensorflow as tf
+        print(gc.isenabled(), gc.get_freeze_count() > 100_000)
+        del log
+    """
+    write(tmp_path, {"main.py": script})
+    assert run(tmp_path, "main.py").stdout.split() == ["True", "True", "closed"]
