@@ -55,7 +55,7 @@ class Runner:
         run_metadata: tf.compat.v1.RunMetadata | None = None,
     ) -> list[Any]:
         """What `Session.run` returns for the fetches, given checked and cast `values`."""
-        if self._fast and (found := self._by_identity(signature)):
+        if found := self._fast and self._by_identity(signature):
             chosen = b"" if options is None else options.SerializeToString()
             if call := found.prepared(values, chosen):
                 if run_metadata is not None:
@@ -67,7 +67,10 @@ class Runner:
                     if all(isinstance(value, np.ndarray | np.generic) for value in values):
                         raise
         feed_dict = dict(zip(signature.feeds, values, strict=True))
-        return self._plain_run(list(signature.fetches), feed_dict, options, run_metadata)
+        results = self._plain_run(list(signature.fetches), feed_dict, options, run_metadata)
+        if found and options is None:
+            found.note_results(results)
+        return results
 
     def close(self) -> None:
         """Release what was prepared. The session stays open."""

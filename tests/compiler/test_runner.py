@@ -185,6 +185,16 @@ def test_runs_that_are_not_prepared_go_to_plain_run(session, x):
     np.testing.assert_equal(runner.run(Signature((x,), (-x,)), [ONES]), [-ONES])
 
 
+@pytest.mark.parametrize("size", [3, 10**6])
+def test_a_run_of_unknown_size_is_prepared_once_its_results_prove_small(session, size):
+    signal, count = tf.placeholder(tf.float32, [None]), tf.placeholder(tf.int32, [])
+    signature, plain = Signature((signal, count), (signal[:count] + 1,)), []
+    runner = Runner(session, plain_run=lambda *given: plain.append(1) or session.run(*given))
+    values = [np.zeros(10**6, np.float32), np.int32(size)]
+    assert all(runner.run(signature, values)[0].sum() == size for _ in range(60))
+    assert len(plain) == (50 if size == 3 else 60)
+
+
 OVER_GRPC = """
 import numpy as np, tensorflow.compat.v1 as tf
 from monitrain.compiler.runner import Runner

@@ -20,7 +20,7 @@ logger = logging.getLogger("monitrain")
 Call: TypeAlias = Callable[[Sequence[Any], tf.compat.v1.RunMetadata | None], list[Any]]
 
 _MAX_COPIED = 250_000  # Elements. `Session.run` is slower to call, but hands results over uncopied.
-_FEW_OPS = 128
+_SMALL_RUNS = 50  # In a row, before a run that was expected to give large results is prepared.
 _SESSION_HANDLE_OPS = {"GetSessionHandle", "GetSessionHandleV2", "GetSessionTensor"}
 
 
@@ -34,10 +34,6 @@ def supports(signature: Signature, graph: tf.Graph) -> bool:
         and all(feed.graph is graph and graph.is_feedable(feed) for feed in signature.feeds)
         and not any(op.type in _SESSION_HANDLE_OPS for op in ops + users)
     )
-
-
-def _unknown_sizes(tensor: tf.Tensor) -> int:
-    return tensor.shape.as_list().count(None) if tensor.shape.rank else 0
 
 
 def _or_else(plain: Any, choose: Callable[..., Any], *arguments: Any) -> Any:
@@ -69,6 +65,7 @@ class SessionCall:
         )
         self._fusion: Fusion | None = Fusion(session, self._run, self._config)
         self._calls: dict[Hashable, Call | None] = {}
+        self._small_runs = 0
 
     def prepared(self, values: Sequence[Any], options: bytes) -> Call | None:
         """The call for these values and serialised `RunOptions`. None if `Session.run` is best."""
@@ -86,11 +83,17 @@ class SessionCall:
             self._calls[work, options] = self._prepare(work, shapes, options)
         return self._calls[work, options]
 
+    def note_results(self, results: Sequence[Any]) -> None:
+        """Call it after each plain run, as the graph may not tell how large the results are."""
+        is_small = sum(getattr(result, "size", 1) for result in results) <= _MAX_COPIED
+        self._small_runs = self._small_runs + 1 if is_small else 0
+        if self._small_runs == _SMALL_RUNS:
+            self._calls.pop(((), b""), None)
+
     def _prepare(self, work: passes.Work, shapes: Shapes, options: bytes) -> Call | None:
         session, run = self._session, self._run
-        # Two unknown sizes are too many to guess, and a small run gains most from being prepared.
-        sized = [t for t in self._tensors if len(run.ops) > _FEW_OPS or _unknown_sizes(t) < 2]
-        if not work and costs.elements(sized, shapes) > _MAX_COPIED:
+        may_be_large = not work and self._small_runs < _SMALL_RUNS
+        if may_be_large and costs.elements(self._tensors, shapes) > _MAX_COPIED:
             return None
         inline = not (options or session.sess_str) and costs.runs_inline(run, shapes, self._config)
         prepare = functools.partial(PreparedRun, session, inline=inline, options=options)
