@@ -11,8 +11,8 @@ import tensorflow as tf
 from monitrain.compiler.backends.xla.ops import names
 from monitrain.compiler.draft import Draft
 from monitrain.compiler.fusion.shards.division import Division
-from monitrain.compiler.fusion.shards.layout import choose_ways
-from monitrain.compiler.fusion.shards.rules import has_rule, is_product
+from monitrain.compiler.fusion.shards.layout import choose_ways, extend_ways
+from monitrain.compiler.fusion.shards.rules import elements, has_rule, is_product
 from monitrain.compiler.fusion.shards.stages import kept_in_session
 from monitrain.graph import Fetch, downstream, in_run_order, is_call, upstream
 
@@ -37,24 +37,22 @@ def divide(
     """
     if count < 2:
         return None
-    ops = in_run_order(upstream(results))
-    anchored = anchored | kept_in_session(ops) | set(filter(_may_use_all_cores, ops))
+    core, every_op = upstream(results), in_run_order(draft.ops())
+    ops = in_run_order(core)
+    anchored = anchored | kept_in_session(every_op) | set(filter(_may_use_all_cores, every_op))
     ways = choose_ways(ops, anchored, count)
     needed, after = upstream(ways), downstream(ways, control=False)
     between = needed.keys() & after.keys()
     whole = [op for op in ops if op not in ways and (op in between or is_product(op))]
-    if sum(map(_elements, whole)) >= _MOST_WHOLE * sum(map(_elements, ways)):
+    if sum(map(elements, whole)) >= _MOST_WHOLE * sum(map(elements, ways)):
         return None
+    others = [op for op in every_op if op not in core and op not in anchored]
     with draft.graph.as_default():
-        return Division(draft, ways, count, anchored)
+        return Division(draft, extend_ways(ways, others, count), count, anchored)
 
 
 def _may_use_all_cores(op: tf.Operation) -> bool:
     """Whether `op` is large and of unknown cost, so that one thread might be slow for it."""
     is_known = has_rule(op) or not op.inputs or op.type in _LINEAR or "Random" in op.type
     is_sized = all(tensor.shape.is_fully_defined() for tensor in (*op.inputs[:2], *op.outputs[:1]))
-    return is_call(op) or not (is_sized and (is_known or _elements(op) <= _SMALL))
-
-
-def _elements(op: tf.Operation) -> int:
-    return sum(tensor.shape.num_elements() or 0 for tensor in (*op.inputs, *op.outputs))
+    return is_call(op) or not (is_sized and (is_known or elements(op) <= _SMALL))

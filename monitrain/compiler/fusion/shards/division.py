@@ -12,13 +12,12 @@ from monitrain.compiler.draft import Draft
 from monitrain.compiler.fusion.shards import batch_norm
 from monitrain.compiler.fusion.shards.layout import ADDITIONS, is_partial
 from monitrain.compiler.fusion.shards.rules import SHAPE_INPUTS, Cut, Way, dims
-from monitrain.graph import in_run_order
 
 _NORMS = {"FusedBatchNormV3": batch_norm.normalise, "FusedBatchNormGradV3": batch_norm.gradients}
 
 
 class Division:
-    """Does the ops of `ways` in `count` shards. The draft's graph must be the default.
+    """Does the ops of `ways`, in their order, in `count` shards. The draft's graph is the default.
 
     Attributes:
         anchored: Ops that are left as they are, and that the shards' session must not run.
@@ -41,11 +40,10 @@ class Division:
         self._terms: dict[tf.Tensor, Sequence[tf.Tensor]] = {}
         self._wholes: dict[tf.Tensor, tf.Tensor] = {}
         self._done: dict[tf.Operation, list[tf.Operation]] = {}
-        ops = in_run_order(draft.ops())
-        for op in ops:
-            if op in ways:
-                self._divide(op, ways[op])
-                draft.set_parts(op, [new for new in self._done[op] if new.type == op.type])
+        ops = draft.ops()
+        for op, way in ways.items():
+            self._divide(op, way)
+            draft.set_parts(op, [new for new in self._done[op] if new.type == op.type])
         read = [*(t for op in ops if op not in ways for t in op.inputs), *draft.fetches]
         leaving = (t for t in read if isinstance(t, tf.Tensor) and t.op in ways)
         draft.replace_tensors({tensor: self._whole(tensor) for tensor in leaving})

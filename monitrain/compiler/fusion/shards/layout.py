@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 
 import tensorflow as tf
 
-from monitrain.compiler.fusion.shards.rules import Cut, Way, way_of
-from monitrain.graph import VARIABLES, downstream, predecessors, successors
+from monitrain.compiler.fusion.shards.rules import Cut, Way, elements, way_of
+from monitrain.graph import VARIABLES, downstream, predecessors, successors, upstream
 
 ADDITIONS = ("Add", "AddV2", "AddN")
 # The input that holds the examples, for the ops that are worth starting to divide at.
 PRODUCTS = dict.fromkeys(["MatMul", "Conv2D", "Conv3D", "DepthwiseConv2dNative"], 0)
 PRODUCTS |= {"BatchMatMul": 0, "BatchMatMulV2": 0, "Einsum": 0, "Conv2DBackpropInput": 2}
-_LEAST_ELEMENTS = 4096  # A smaller result is as quick to make whole and then divide.
+_LEAST_ELEMENTS = 4096  # A smaller op is as quick to do whole and then divide.
 
 
 def choose_ways(
@@ -49,6 +49,22 @@ def choose_ways(
         is_open = not (op in ways or op in left or op in anchored)
         if is_open and (way := _leading(op, ways, within, count)):
             ways[op] = way
+    return {op: ways[op] for op in ops if op in ways}
+
+
+def extend_ways(
+    ways: dict[tf.Operation, Way], ops: Sequence[tf.Operation], count: int
+) -> dict[tf.Operation, Way]:
+    """`ways`, and a way for each of `ops` that can go on from them, such as a logged loss.
+
+    None needs an op that `ways` do not, so they change nothing about where the others run.
+    """
+    ways, at_hand = dict(ways), set(upstream(ways))
+    for op in ops:
+        if at_hand.issuperset(predecessors(op)):
+            at_hand.add(op)
+            if way := _following(op, ways, count):
+                ways[op] = way
     return ways
 
 
@@ -93,5 +109,5 @@ def _leading(
     tensor, cut = min(wanted, key=lambda pair: pair[0].value_index)
     way = cut and way_of(op, tensor, cut, count)
     if way and all(way.outputs[t.value_index] == c for t, c in wanted):
-        return way if sum(t.shape.num_elements() for t in op.outputs) >= _LEAST_ELEMENTS else None
+        return way if elements(op) >= _LEAST_ELEMENTS else None
     return None

@@ -105,6 +105,11 @@ def has_rule(op: tf.Operation) -> bool:
     return any(op.type in kinds for kinds in (RESHAPES, _ELEMENTWISE, _BY_EXAMPLE, _RULES))
 
 
+def elements(op: tf.Operation) -> int:
+    """How many `op` reads and writes."""
+    return sum(tensor.shape.num_elements() or 0 for tensor in (*op.inputs, *op.outputs))
+
+
 def dims(tensor: tf.Tensor) -> list[int]:
     return tensor.shape.as_list()
 
