@@ -27,6 +27,7 @@ Y = RNG.integers(CLASSES, size=6).astype(np.int32)
 def small_models_at_once(monkeypatch, caplog):
     for name in ("FIRST_LOOK", "PATIENCE", "_LEAST_SECS", "_LEAST_SHARE", "_SECS_PER_COPIED"):
         monkeypatch.setattr(payoff, name, 0)
+    monkeypatch.setattr(payoff, "_OPS_PER_FIRST_LOOK", 10**6)
     monkeypatch.setattr(regions, "_LEAST_SAVED", 30_000)
     monkeypatch.setattr(fusion, "free_cores", lambda config: 1)
     with control_flow(v2=False):

@@ -31,6 +31,7 @@ def small_models_at_once(monkeypatch, caplog):
     for name in ("FIRST_LOOK", "PATIENCE", "_LEAST_SECS", "_SECS_PER_COPIED"):
         monkeypatch.setattr(payoff, name, 0)
     monkeypatch.setattr(payoff, "_LEAST_SAVED_SHARE", -np.inf)
+    monkeypatch.setattr(payoff, "_OPS_PER_FIRST_LOOK", 10**6)
     monkeypatch.setattr(shards, "_MOST_WHOLE", 100)
     monkeypatch.setattr(regions, "_LEAST_SAVED", np.inf)  # Compiling is slow.
     monkeypatch.setattr(fusion, "free_cores", lambda config: 2)
@@ -214,12 +215,18 @@ def with_a_flag(training):
     return layer
 
 
+def after_updates(loss):
+    calls = tf.Variable(0.0, trainable=False, use_resource=False)
+    with tf.control_dependencies([calls.assign_add(loss)]):
+        return descend(loss)
+
+
 @pytest.mark.parametrize("default", [None, True])
 def test_a_flag_settles_its_branches_for_each_of_its_values(default):
     def trained(fast):
         with tf.Graph().as_default(), tf.Session() as session:
             flag = tf.placeholder_with_default(True, []) if default else tf.placeholder(tf.bool)
-            feeds, loss, train_op = build(with_a_flag(flag))
+            feeds, loss, train_op = build(with_a_flag(flag), after_updates)
             session.run(tf.global_variables_initializer())
             runner, divided = Runner(session, fast=fast), []
             for value in (True, False, default or True, False):

@@ -136,7 +136,7 @@ class Fusion:
         if self._estimates.get(fed, True) is None:
             return False
         done = self._runs_done(fed)
-        if done < payoff.FIRST_LOOK:
+        if not payoff.is_worth_a_look(self._core.run, done):
             return False
         if fed not in self._estimates:
             self._estimates[fed] = _estimate(self._core, self._shapes(fed), self._config)

@@ -61,12 +61,8 @@ class Branches:
         if op is None:
             return
         is_free = not inside and op not in self._verbatim
-        if (
-            op.type in SWITCHES
-            and is_free
-            and op.inputs[1] in self.values
-            and not op.control_inputs
-        ):
+        can_pass = not (op.type == "RefSwitch" and op.control_inputs)  # Waiting would read it.
+        if op.type in SWITCHES and is_free and can_pass and op.inputs[1] in self.values:
             side = int(self.values[op.inputs[1]])
             self.taken[op] = op.outputs[side]
             self.dead.add(op.outputs[1 - side])

@@ -33,13 +33,15 @@ _COMPILE_SECS_PER_OP = 1.0e-3
 _COMPILE_SECS_PER_UNROLLED_OP = 0.12e-3
 
 # What dividing the batch saves and costs. Each shard reads all the weights, and has a gradient.
-_SAVED_PER_PRODUCT = 25e-6  # Waking the other cores and waiting for them.
-_SAVED_SHARE = 0.15  # Of the other ops' time, as what they read is in the core's own cache.
+_SAVED_PER_PRODUCT, _SAVED_PER_CONVOLUTION = 25e-6, 40e-6  # Waking the other cores, and waiting.
+_SAVED_PER_RESULT = 0.15e-9  # An element of a product, which stays in its core's cache.
+_SAVED_SHARE = 0.15  # Of the other ops' time, for the same reason.
 _LOST_PER_WEIGHT = {"MatMul": 0.3e-9, "Conv2D": 1.5e-9, "Conv2DBackpropInput": 1.5e-9}
-_LOST_PER_RUN = 1e-4
+_LOST_PER_LAYER, _LOST_PER_RUN = 25e-6, 50e-6  # Passing arrays from one session to the other.
 _LEAST_SAVED_SHARE = 0.02
 
 FIRST_LOOK = 20  # A run that is made fewer times is not even studied.
+_OPS_PER_FIRST_LOOK = 400  # A larger run takes longer to study, and so waits longer.
 PATIENCE = 10  # Compiling waits until the runs so far have taken this many times as long.
 _LEAST_SECS = 2e-3  # Of a run.
 _LEAST_SHARE = 0.15  # Of a run's time, in the ops that can be fused.
@@ -63,6 +65,10 @@ class Estimate:
     pays_whole: bool
 
 
+def is_worth_a_look(run: Signature, runs_done: int) -> bool:
+    return runs_done >= FIRST_LOOK * max(1, len(run.ops) // _OPS_PER_FIRST_LOOK)
+
+
 def estimate(run: Signature, shapes: Shapes, cores: int) -> Estimate | None:
     """None if too little would be gained, or the run reads batches whose shapes may vary."""
     batches = [tensor for op in run.ops if reads_input(op) for tensor in op.outputs]
@@ -79,8 +85,8 @@ def estimate(run: Signature, shapes: Shapes, cores: int) -> Estimate | None:
         repeats = iterations if op in looped else 1
         total += (secs := _secs(op, counts, shapes) * repeats)
         if unrolls or op not in looped:
-            cheap += secs * _gains(op)
-            saved += _SAVED_PER_PRODUCT * repeats if is_product(op) else _SAVED_SHARE * secs
+            cheap += max(0, secs - _SECS_PER_OP * repeats) * _gains(op)
+            saved += _saved_in_shards(op, secs / repeats, counts) * repeats
     returned = sum(counts.get(fetch, 0) for fetch in run.fetches if isinstance(fetch, tf.Tensor))
     if returned * _SECS_PER_COPIED > _LEAST_SHARE * total / 4:
         return None
@@ -118,6 +124,14 @@ def _batch_size(batches: list[tf.Tensor], shapes: Shapes) -> int:
     return max(filter(None, given), key=math.prod, default=[0])[0]
 
 
+def _saved_in_shards(op: tf.Operation, secs: float, counts: dict[tf.Tensor, int]) -> float:
+    if not is_product(op):
+        return _SAVED_SHARE * secs
+    is_for_weights = "Filter" in op.type or op.node_def.attr["transpose_a"].b
+    waking = _SAVED_PER_CONVOLUTION if "Conv" in op.type else min(secs, _SAVED_PER_PRODUCT)
+    return waking + (0 if is_for_weights else _SAVED_PER_RESULT * counts[op.outputs[0]])
+
+
 def _lost_on_weights(ops: list[tf.Operation]) -> float:
     lost = {}
     for op in ops:
@@ -126,7 +140,7 @@ def _lost_on_weights(ops: list[tf.Operation]) -> float:
             size = weights.shape.num_elements() or 0
             while weights.op.type in ("Identity", "Enter", "ReadVariableOp"):
                 weights = weights.op.inputs[0]
-            lost[weights] = size * _LOST_PER_WEIGHT[op.type]
+            lost[weights] = _LOST_PER_LAYER + size * _LOST_PER_WEIGHT[op.type]
     return sum(lost.values())
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from monitrain.graph import EXITS, Frames, predecessors
+from monitrain.graph import ENTERS, EXITS, Frames, in_run_order, predecessors
 
 
 def in_units(ops: Iterable[tf.Operation]) -> list[list[tf.Operation]]:
     """Each op outside loops alone, and the ops of each outermost loop together, in run order."""
-    frames = Frames()
+    ops, frames = list(ops), Frames()
+    if not any(op.type in ENTERS for op in ops):
+        return [[op] for op in in_run_order(ops)]
     keys = {op: _outermost_frame(op, frames) or op for op in ops}
     units: dict[object, list[tf.Operation]] = {}
     order: graphlib.TopologicalSorter[object] = graphlib.TopologicalSorter()

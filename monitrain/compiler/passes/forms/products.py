@@ -11,6 +11,8 @@ from monitrain.compiler.passes.base import Pass
 from monitrain.compiler.passes.forms.shapes import batch_size
 from monitrain.compiler.step import Shapes
 
+_LEAST_WEIGHTS = 1_200_000
+
 
 class TransposedWeights(Pass):
     """oneDNN copies the whole of a transposed second matrix, so the small one is put second."""
@@ -27,10 +29,8 @@ class TransposedWeights(Pass):
             op.get_attr("transpose_b")
             and not op.get_attr("transpose_a")
             and op.outputs[0].dtype == tf.float32
-            and swapping_pays(
-                batch_size(rows, shapes) or costs.sizes(rows, shapes)[0],
-                weights.shape.num_elements() or 0,
-            )
+            and (size := weights.shape.num_elements() or 0) >= _LEAST_WEIGHTS
+            and swapping_pays(batch_size(rows, shapes) or costs.sizes(rows, shapes)[0], size)
         )
 
     def rewrite(self, draft: Draft, ops: Sequence[tf.Operation]) -> None:
@@ -41,7 +41,7 @@ class TransposedWeights(Pass):
 
 
 def swapping_pays(rows: int, weights: int) -> bool:
-    return 16 <= rows <= 256 and weights >= 1_200_000
+    return 16 <= rows <= 256 and weights >= _LEAST_WEIGHTS
 
 
 def swapped_product(rows: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
