@@ -126,6 +126,7 @@ class Fusion:
         self._estimates: dict[Fed, payoff.Estimate | None] = {}
 
     def describe(self, values: Sequence[Any], shapes: tuple[tuple[int, ...], ...]) -> Fed:
+        """What a run is fed, given its values and their shapes."""
         if not self._flag_feeds:
             return shapes
         flags = {place: bool(values[place]) for place in self._flag_feeds if not shapes[place]}

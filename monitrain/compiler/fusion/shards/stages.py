@@ -21,6 +21,7 @@ from monitrain.graph import (
     downstream,
     in_run_order,
     is_handle,
+    may_wait,
     op_of,
     predecessors,
     upstream,
@@ -57,7 +58,7 @@ def kept_in_session(ops: Collection[tf.Operation]) -> set[tf.Operation]:
 def _has_state(op: tf.Operation) -> bool:
     tensors = (*op.inputs, *op.outputs)
     is_opaque = any(is_handle(t) or t.dtype == tf.variant for t in tensors)
-    return is_opaque or (is_stateful(op) and not is_unseeded(op))
+    return is_opaque or may_wait(op.type) or (is_stateful(op) and not is_unseeded(op))
 
 
 def in_stages(draft: Draft, division: Division, anchored: set[tf.Operation]) -> list[Stage]:
