@@ -77,9 +77,7 @@ def estimate(run: Signature, shapes: Shapes, cores: int) -> Estimate | None:
         return None
     is_recurrent = _is_recurrent(ordered, looped if unrolls else ())
     saved -= saving.lost_on_run(ordered, cores)
-    divides = (
-        cores > 1 and (unrolls or not looped) and saving.batch_size(batches, shapes) % cores == 0
-    )
+    divides = (unrolls or not looped) and saving.batch_size(batches, shapes) % cores == 0
     shards = cores if divides and saved >= _LEAST_SAVED_SHARE * total else 1
     pays_whole = total >= _LEAST_SECS and (is_recurrent or cheap >= _LEAST_SHARE * total)
     if not (pays_whole or (shards > 1 and total >= _LEAST_SECS / 3)):
