@@ -220,4 +220,5 @@ def test_nested_inputs_train_evaluate_predict_and_export(tmp_path):
     assert list(trainer.predict(features)["guess"]) == [4, -4]
     assert list(trainer.predict({"pair/0": a, "pair/1/b": b})["guess"]) == [4, -4]
     served = tf.saved_model.load(trainer.export(tmp_path / "export")).signatures["serving_default"]
-    assert list(served(**{"pair/0": a, "pair/1/b": b})["guess"]) == [4, -4]
+    given = {"pair/0": tf.constant(a), "pair/1/b": tf.constant(b)}
+    assert list(served(**given)["guess"]) == [4, -4]
