@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -25,6 +26,10 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "keras_3: skipped where Keras is older than 3")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would search all of TensorFlow's objects again.
 
 
 def pytest_runtest_setup(item):
